@@ -1,0 +1,1 @@
+"""The three feature extractors of Fig. 1: voxels, image and sequence."""

@@ -1,0 +1,1 @@
+"""From files on disk to batches: classes, scans, calibration, augmentation, simulation."""

@@ -1,0 +1,1 @@
+"""Interactive plotly scenes and still matplotlib figures."""
