@@ -1,0 +1,102 @@
+"""Still pictures, drawn by matplotlib with no display."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from matplotlib.colors import to_rgb, to_rgba_array
+from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.patches import Patch
+
+from lidarkd_edu.data.classes import Classes, SemanticClass
+from lidarkd_edu.plots.views import BACKGROUND, EYE, INK, NO_CLASS, Scene, View, compose
+
+Place = Literal["upper center", "outside lower center"]
+
+DPI = 100
+PANEL = 600
+"""The side of one view, in pixels."""
+
+
+def write_picture(
+    out: Path,
+    points: np.ndarray,
+    prediction: np.ndarray,
+    truth: np.ndarray | None,
+    classes: Classes,
+    title: str,
+) -> None:
+    """Write a PNG of points (N, >=3), whose prediction and truth (N,) are raw ids."""
+    scene = compose(points, prediction, truth, classes)
+    width = PANEL if len(scene.views) > 1 else 2 * PANEL
+    columns = 10 if len(scene.views) > 1 else 7
+    # Laid out in pixels, so that each pixel of a panel is one pixel of the file.
+    gap, head, foot = 12, 78, 40 + 25 * -(-len(scene.legend) // columns)
+    size = np.array([len(scene.views) * (width + gap) + gap, head + PANEL + foot])
+    figure = Figure(figsize=size / DPI, dpi=DPI)
+    top = 1 - 28 / size[1]
+    title = title.encode(errors="replace").decode()  # A file's name need not be valid Unicode.
+    figure.text(gap / size[0], top, title, size=15, weight="bold", color=INK, parse_math=False)
+    figure.text(1 - gap / size[0], 6 / size[1], scene.note, size=10, color=INK, ha="right")
+    for number, view in enumerate(scene.views):
+        left = gap + number * (width + gap)
+        figure.figimage(_paint(scene, view, width), left, foot, origin="upper")
+        figure.text(left / size[0], (foot + PANEL + 9) / size[1], view.caption, size=13, color=INK)
+    legend = _add_legend(figure, list(scene.legend.values()), columns, "upper center")
+    legend.set_bbox_to_anchor((0.5, foot / size[1]))
+    figure.savefig(out, format="png", dpi=DPI)
+
+
+def projection_figure(
+    image: np.ndarray, pixels: np.ndarray, labels: np.ndarray, classes: Classes
+) -> Figure:
+    """Draw points over an image (H, W, 3): pixels (M, 2) as row, column; class indices (M,)."""
+    entries = (*classes, NO_CLASS)  # UNLABELED is -1, so it reads the last.
+    present = [entries[i] for i in np.unique(labels % len(entries))]
+    height = 10 * image.shape[0] / image.shape[1] + 0.2 + 0.25 * -(-len(present) // 6)
+    figure = Figure(figsize=(10, height), dpi=DPI, layout="constrained")
+    axes = figure.add_subplot()
+    axes.imshow(image)
+    colours = to_rgba_array([c.colour for c in entries])[labels]
+    axes.set_autoscale_on(False)
+    axes.scatter(pixels[:, 1], pixels[:, 0], s=2, c=colours, linewidths=0)
+    axes.set_axis_off()
+    _add_legend(figure, present, 6, "outside lower center")
+    return figure
+
+
+def _paint(scene: Scene, view: View, width: int) -> np.ndarray:
+    """Draw a view as an image (PANEL, width, 3), in parallel projection at one scale.
+
+    Painting pixels is many times faster than a scatter plot of 100,000 markers.
+    """
+    right = np.cross((0, 0, 1), EYE) / np.hypot(EYE[0], EYE[1])
+    down = np.cross(right, EYE)
+    shown = view.colour != ""
+    xyz = scene.xyz[shown] - scene.centre
+    palette, colour = np.unique(view.colour[shown], return_inverse=True)
+
+    # Painted at twice the size and averaged down, which smooths the dots' edges.
+    size, dot = 2 * np.array([PANEL, width]), 3
+    pixels = xyz @ np.c_[down, right] * (1.1 * PANEL / scene.radius) + size / 2
+    inside = np.flatnonzero(((pixels >= 0) & (pixels < size - dot)).all(axis=1))
+    far_to_near = inside[np.argsort(xyz[inside] @ EYE)]
+    rows, columns = pixels[far_to_near].astype(int).T
+    nearest = np.zeros(size, dtype=int)  # 0 is the background; points count from 1.
+    for i, j in np.ndindex(dot, dot):
+        np.maximum.at(nearest, (rows + i, columns + j), np.arange(len(rows)) + 1)
+    rgb = np.array([to_rgb(c) for c in (BACKGROUND, *palette)], dtype=np.float32)
+    shade = np.r_[0, colour[far_to_near] + 1][nearest]
+    return np.mean([rgb.take(shade[i::2, j::2], axis=0) for i, j in np.ndindex(2, 2)], axis=0)
+
+
+def _add_legend(figure: Figure, entries: list[SemanticClass], columns: int, place: Place) -> Legend:
+    patches = [Patch(facecolor=c.colour, edgecolor=INK, linewidth=0.3) for c in entries]
+    legend = figure.legend(
+        patches, ["class"] * len(entries), loc=place, ncols=columns, frameon=False, handlelength=1
+    )
+    # Named afterwards: matplotlib would hide a name that starts with "_", and read "$" as maths.
+    for text, entry in zip(legend.get_texts(), entries, strict=True):
+        text.set(text=entry.name, parse_math=False, color=INK)
+    return legend
