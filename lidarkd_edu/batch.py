@@ -1,0 +1,62 @@
+"""The one value that every branch reads."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Photo:
+    """A camera image."""
+
+    rgb: Tensor
+    """(3, H, W), uint8."""
+    name: str | None = None
+    """Set if the image is just as in its file, so that a frozen encoder may reuse its work."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The N prepared points of several scans, one scan after another."""
+
+    points: Tensor
+    """(N, 4): x, y, z and intensity."""
+    scan: Tensor
+    """(N,): the scan that each point belongs to."""
+    labels: Tensor
+    """(N,): class indices, -1 where unknown."""
+    pixels: Tensor
+    """(N, 2): row and column in the scan's photo, -1 for a point that the camera does not see."""
+    photos: tuple[Photo | None, ...]
+    """One for each scan."""
+
+    @classmethod
+    def of_points(cls, points: Tensor) -> "Batch":
+        """Wrap one scan (N, 4) that has no labels and no camera."""
+        unknown = points.new_full((1,), -1, dtype=torch.int64).expand(len(points))
+        return cls(
+            points, torch.zeros_like(unknown), unknown, unknown[:, None].expand(-1, 2), (None,)
+        )
+
+    @property
+    def n_scans(self) -> int:
+        return len(self.photos)
+
+    @property
+    def paired(self) -> Tensor:
+        """(N,): whether each point has a pixel."""
+        return self.pixels[:, 0] >= 0
+
+    def take(self, index: Tensor) -> "Batch":
+        """Keep the points `index` (M,), given in rising order."""
+        fields = (self.points, self.scan, self.labels, self.pixels)
+        points, scan, labels, pixels = (field.index_select(0, index) for field in fields)
+        return Batch(points, scan, labels, pixels, self.photos)
+
+    def to(self, device: torch.device) -> "Batch":
+        """Move everything to `device`."""
+        fields = (self.points, self.scan, self.labels, self.pixels)
+        points, scan, labels, pixels = (field.to(device) for field in fields)
+        photos = tuple(p and replace(p, rgb=p.rgb.to(device)) for p in self.photos)
+        return Batch(points, scan, labels, pixels, photos)

@@ -1,0 +1,85 @@
+"""Cell statistics: an input that tells a small student what a deep one must first learn.
+
+Is this voxel on the ground? Is its column thin, or rough, or bright? Simple summaries of the cells
+around it answer that from the first step, and none depends on the compass direction.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from lidarkd_edu.branches.cylinders import Partition
+from lidarkd_edu.sparse.norm import BatchNorm
+from lidarkd_edu.sparse.voxels import Triple
+
+TALL = 2**16
+CONTEXTS: tuple[Triple, ...] = ((2, 2, 2), (1, 1, TALL), (4, 4, TALL), (16, 16, TALL))
+"""The cells around a voxel, in voxels along ρ, φ and z: one block, and three whole columns."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The points in each of M cells. Channels come first, which is the fast way round for a CPU."""
+
+    count: Tensor
+    """(M,)."""
+    mean: Tensor
+    variance: Tensor
+    """(4, M) each: of ρ, φ, z and intensity."""
+    extent: Tensor
+    """(2, M): the largest z, and the largest -z."""
+
+    def pooled(self, index: Tensor, n: int) -> "Summary":
+        """Merge the cells into n larger ones. `index` (M,) says which each belongs to."""
+
+        def total(x: Tensor) -> Tensor:
+            return x.new_zeros(len(x), n).scatter_add_(1, index.expand_as(x), x)
+
+        count = total(self.count[None])[0]
+        mean = total(self.mean * self.count) / count
+        # The law of total variance: the spread inside the parts, plus the spread between them.
+        spread = (self.mean - _at(mean, index)).square_().add_(self.variance)
+        extent = mean.new_full((2, n), -torch.inf)
+        extent.scatter_reduce_(1, index.expand(2, -1), self.extent, "amax")
+        return Summary(count, mean, total(spread.mul_(self.count)) / count, extent)
+
+    def describe(self) -> Tensor:
+        """(6, M): log count, log spreads in metres along ρ, φ and z, and intensity with its spread."""
+        radial, angular, vertical, intensity = self.variance
+        spreads = torch.stack([radial, angular * self.mean[0].square(), vertical]).add_(1e-4).log_()
+        return torch.cat([self.count.log()[None], spreads, self.mean[3:], intensity.sqrt()[None]])
+
+
+class CellStatistics(nn.Module):
+    """Describe each voxel by its own points and by those of the cells around it."""
+
+    width = 11 + 9 * len(CONTEXTS)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm = BatchNorm(self.width)
+
+    def forward(self, points: Tensor, part: Partition) -> Tensor:
+        """Points (N, 4) -> voxel features (V, 47)."""
+        values = torch.cat([part.c, points.T[3:]])
+        extent = torch.stack([values[2], -values[2]])
+        each_point = Summary(torch.ones_like(values[0]), values, values.new_zeros(()), extent)
+        own = each_point.pooled(part.index, len(part.voxels))
+        rho, _, z, _ = own.mean
+        offset = ((own.mean[:3] - part.centres()) / part.step).clamp_(-1, 1)
+        features = [own.describe(), offset, torch.stack([rho.log1p(), z.clamp(-10, 10)])]
+        for stride in CONTEXTS:
+            cells, index = part.voxels.pooled(stride)
+            around = own.pooled(index, len(cells))
+            top, minus_bottom = _at(around.extent, index)
+            # Logarithms make a kerb's few centimetres count as much as a tree's few metres.
+            gaps = torch.stack([top - z, z + minus_bottom]).clamp_(min=0).add_(0.02).log_()
+            rise = (z - around.mean[2].index_select(0, index)).mul_(20)
+            features += [_at(around.describe(), index), gaps, (rise / (1 + rise.abs()))[None]]
+        return self.norm(torch.cat(features).T.contiguous())
+
+
+def _at(x: Tensor, index: Tensor) -> Tensor:
+    """x[:, index], for x (C, M)."""
+    return x.gather(1, index.expand(len(x), -1))

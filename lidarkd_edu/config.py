@@ -1,0 +1,260 @@
+"""Typed settings. The defaults are the paper's networks; `configs/` holds the presets."""
+
+from difflib import get_close_matches
+from math import pi
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+import yaml
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from lidarkd_edu.choices import Preset, Teachers
+from lidarkd_edu.data.classes import SEMANTIC_KITTI, Classes
+from lidarkd_edu.errors import LidarKDError
+
+CONFIGS = Path(__file__).parent / "configs"
+AS_WRITTEN = CONFIGS / "as_written.yaml"
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(ge=2, le=2**16)]
+Counts = tuple[PositiveInt, ...]
+
+
+class Section(BaseModel):
+    """Settings that cannot change, and that refuse a key they do not know."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                (nearest,) = get_close_matches(str(key), cls.model_fields, n=1, cutoff=0)
+                raise ValueError(f"there is no setting '{key}' here. Did you mean '{nearest}'?")
+        return values
+
+
+class PreparationConfig(Section):
+    sensor_height: float = 1.73
+    """Every scan is moved so that its ground lies this far below the origin, as KITTI's does."""
+    ground_radius: PositiveFloat = 24.0
+    """The ground is fitted within this many metres of the sensor."""
+
+
+class GridConfig(Section):
+    """The cylindrical grid. Its axes are (ρ, φ, z)."""
+
+    lo: tuple[float, float, float] = (0.0, -pi, -4.0)
+    hi: tuple[float, float, float] = (50.0, pi, 2.0)
+    size: tuple[Side, Side, Side] = (480, 360, 32)
+
+    @model_validator(mode="after")
+    def _has_volume(self) -> "GridConfig":
+        if any(lo >= hi for lo, hi in zip(self.lo, self.hi, strict=True)):
+            raise ValueError("each value of hi must be above that of lo")
+        return self
+
+
+class StudentConfig(Section):
+    grid: GridConfig = GridConfig()
+    features: Literal["point-network", "statistics"] = "point-network"
+    blocks: Literal["cylinder3d", "residual"] = "cylinder3d"
+    widths: Counts = Field(default=(32, 64, 128, 256, 512), min_length=2, max_length=8)
+    """Channels at each level, finest first."""
+    depth: PositiveInt = 1
+    """Residual blocks at each level, on the way down and again on the way up."""
+
+
+class ImageConfig(Section):
+    pretrained: bool = True
+    """ImageNet's ResNet34. If false, a random ResNet of the `widths` and `depths` below."""
+    widths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (64, 128, 256, 512)
+    depths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (3, 4, 6, 3)
+    frozen: bool = False
+    """Train the decoder only. Images are then not augmented, and their features are kept."""
+    stem_stride: Literal[1, 2] = 1
+    decoder_width: PositiveInt = 64
+    crop: tuple[PositiveInt, PositiveInt] = (320, 480)
+    """Height and width of the part of an image that an unfrozen encoder sees."""
+
+
+class SequenceConfig(Section):
+    grid_size: PositiveFloat = 0.05
+    patch_size: PositiveInt = 1024
+    pooling: Literal["grid", "dynamic", "dynamic-range"] = "dynamic"
+    widths: Counts = Field(default=(32, 64, 128, 256, 512), min_length=2)
+    depths: Counts = (2, 2, 2, 6, 2)
+    decoder_widths: Counts = (64, 64, 128, 256)
+    decoder_depths: Counts = (2, 2, 2, 2)
+    head_width: PositiveInt = 16
+    """Channels for each attention head."""
+    stem_kernel: Literal[1, 3, 5] = 5
+    drop_path: float = Field(default=0.3, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _stages_match(self) -> "SequenceConfig":
+        n = len(self.widths)
+        if (len(self.depths), len(self.decoder_widths), len(self.decoder_depths)) != (
+            n,
+            n - 1,
+            n - 1,
+        ):
+            raise ValueError(f"{n} widths need {n} depths, and {n - 1} of each for the decoder")
+        if any(width % self.head_width for width in self.widths + self.decoder_widths):
+            raise ValueError("every width must be a multiple of head_width")
+        return self
+
+
+class FusionConfig(Section):
+    width: PositiveInt = 64
+    heads: PositiveInt = 4
+    patch_size: PositiveInt = 1024
+    scales: int = Field(default=1, ge=1, le=4)
+    """At how many resolutions to fuse and distil. One gives the paper's equations."""
+    max_scans: PositiveInt | None = None
+    """To save time, teachers see only this many scans of a batch: those most in camera view."""
+    max_points: PositiveInt | None = None
+    """And of those scans, only this many random points."""
+
+    @model_validator(mode="after")
+    def _heads_divide(self) -> "FusionConfig":
+        if self.width % self.heads:
+            raise ValueError("width must be a multiple of heads")
+        return self
+
+
+class LossConfig(Section):
+    lambda_v: NonNegativeFloat = 1.0
+    lambda_r: NonNegativeFloat = 1.0
+    lambda_s: NonNegativeFloat = 1.0
+    lambda_fused: NonNegativeFloat = 1.0
+    alpha: NonNegativeFloat = 0.05
+    temperature: PositiveFloat = 1.0
+    kl: Literal["forward", "reverse"] = "forward"
+    """Forward is KL(teacher ‖ student). Reverse is the paper's KL(student ‖ teacher)."""
+    distill_fused: bool = True
+    """Whether the fused head teaches too."""
+    lovasz: NonNegativeFloat = 1.0
+    class_weight_power: NonNegativeFloat = 1 / 3
+    """Cross-entropy weighs a class by its frequency to the power of minus this."""
+
+
+class AugmentationConfig(Section):
+    crop_degrees: float = Field(default=360.0, gt=0, le=360)
+    """Train on a random sector of this angle, for more and cheaper steps."""
+    mix: Fraction = 1.0
+    """The share of samples that get LaserMix or PolarMix."""
+    paste: NonNegativeInt = 0
+    """How many rare objects to paste into each sample."""
+    scale: float = Field(default=0.05, ge=0, lt=1)
+    intensity: float = Field(default=0.1, ge=0, lt=1)
+    """Sizes and intensities change by up to these shares."""
+    drop: float = Field(default=0.2, ge=0, lt=1)
+    """Up to this share of the points is dropped."""
+
+
+class TrainConfig(Section):
+    steps: NonNegativeInt | None = None
+    minutes: PositiveFloat | None = None
+    epochs: PositiveFloat = 36
+    """The length of a run is `steps` if set, else `minutes` if set, else `epochs`."""
+    batch_size: PositiveInt = 2
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    learning_rate: PositiveFloat = 0.002
+    weight_decay: NonNegativeFloat = 0.01
+    warmup: Fraction = 0.04
+    average: Fraction = 0.05
+    """The saved weights are a moving average over about this last share of the steps."""
+    workers: NonNegativeInt = 0
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    sequences: tuple[NonNegativeInt, ...] | None = None
+    """Train on these sequences, in place of the official training split."""
+
+
+class Config(Section):
+    """Everything that defines a run."""
+
+    classes: Classes = Field(default=SEMANTIC_KITTI, min_length=1)
+    preparation: PreparationConfig = PreparationConfig()
+    student: StudentConfig = StudentConfig()
+    teachers: Teachers = "both"
+    image: ImageConfig = ImageConfig()
+    sequence: SequenceConfig = SequenceConfig()
+    fusion: FusionConfig = FusionConfig()
+    loss: LossConfig = LossConfig()
+    augmentation: AugmentationConfig = AugmentationConfig()
+    train: TrainConfig = TrainConfig()
+
+    @property
+    def uses_image(self) -> bool:
+        return self.teachers in ("both", "image")
+
+    @property
+    def uses_sequence(self) -> bool:
+        return self.teachers in ("both", "sequence")
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> "Config":
+        most = len(self.student.widths) - 1
+        if self.uses_sequence:
+            most = min(most, len(self.sequence.decoder_widths))
+        if self.fusion.scales > most:
+            raise ValueError(f"fusion.scales can be at most {most} with branches of this depth")
+        raw_ids = [raw_id for c in self.classes for raw_id in c.raw_ids]
+        names = [c.name for c in self.classes]
+        if len(set(raw_ids)) < len(raw_ids) or len(set(names)) < len(names):
+            raise ValueError("no two classes may share a name or a raw id")
+        return self
+
+
+def load_config(
+    preset: Preset = "laptop", file: Path | str | None = None, **changes: Any
+) -> Config:
+    """Start from a preset, then apply a YAML file, then `changes` such as `train={"steps": 9}`."""
+    if preset not in get_args(Preset):
+        raise LidarKDError(f"There is no preset {preset!r}. Choose one of {get_args(Preset)}.")
+    settings = _read_yaml(CONFIGS / f"{preset}.yaml")
+    for layer in (_read_yaml(Path(file)) if file else {}, changes):
+        train = layer.get("train")
+        if isinstance(train, dict) and train.keys() & {"steps", "minutes", "epochs"}:
+            # A newly given length replaces the earlier one, whatever its unit.
+            settings = _merge(settings, {"train": {"steps": None, "minutes": None}})
+        settings = _merge(settings, layer)
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the top level"
+        cause = first["msg"].removeprefix("Value error, ")
+        raise LidarKDError(f"{file or 'The settings'}: mend {where}: {cause}") from None
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        settings = yaml.safe_load(path.read_bytes()) or {}
+    except OSError as error:
+        raise LidarKDError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    except yaml.YAMLError as error:
+        raise LidarKDError(f"{path} is not valid YAML. Mend this: {error}") from None
+    if not isinstance(settings, dict):
+        raise LidarKDError(f"{path} holds no settings. Write lines such as 'teachers: none'.")
+    return settings
+
+
+def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if nested else value
+    return merged

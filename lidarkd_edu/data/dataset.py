@@ -1,0 +1,93 @@
+"""The stream of training batches."""
+
+import numpy as np
+from numpy.random import Generator
+from torch.utils.data import Dataset
+
+from lidarkd_edu.batch import Batch
+from lidarkd_edu.config import Config
+from lidarkd_edu.data.augmentation import laser_mix, move_points, polar_mix, sector, vary_photo
+from lidarkd_edu.data.calibration import read_projection
+from lidarkd_edu.data.classes import to_indices
+from lidarkd_edu.data.pasting import ObjectBank
+from lidarkd_edu.data.sample import Sample, collate, read_sample
+from lidarkd_edu.data.scan_files import read_labels
+from lidarkd_edu.data.tree import Frame
+from lidarkd_edu.errors import LidarKDError
+
+FEW_FRAMES = 64
+"""A dataset of up to this many frames is kept in memory. A larger one is surveyed by as many."""
+RARE = 0.01
+"""A class with less than this share of the points is worth pasting."""
+
+
+class TrainingBatches(Dataset[Batch]):
+    """`batches[step]` depends on nothing but the step and the seed."""
+
+    def __init__(self, frames: list[Frame], config: Config) -> None:
+        self.frames, self.config = frames, config
+        self.things = [index for index, c in enumerate(config.classes) if c.thing]
+        self.span = float(np.radians(config.augmentation.crop_degrees))
+        self.kept: dict[int, Sample] = {}
+        with_image = [f for f in frames if config.uses_image and f.image.exists()]
+        self.n_images = len(with_image)
+        for calibration in sorted({frame.calibration for frame in with_image}):
+            read_projection(calibration)  # A bad file should stop the run now, not hours into it.
+
+        survey = np.unique(np.linspace(0, len(frames) - 1, FEW_FRAMES).round().astype(int)).tolist()
+        self.frequency = class_frequency([frames[i] for i in survey], config)
+        self.bank = None
+        if config.augmentation.paste:
+            rare = np.flatnonzero(self.frequency < RARE).tolist()
+            samples = (self.read(i, camera=False) for i in survey)
+            self.bank = ObjectBank(samples, rare, -config.preparation.sensor_height)
+
+    def __getitem__(self, step: int) -> Batch:
+        seed, size = self.config.train.seed, self.config.train.batch_size
+        samples = []
+        for number in range(step * size, (step + 1) * size):
+            epoch, place = divmod(number, len(self.frames))
+            index = np.random.default_rng([seed, 0, epoch]).permutation(len(self.frames))[place]
+            rng = np.random.default_rng([seed, 1, number])
+            samples.append(self.augment(self.read(int(index), camera=True), rng))
+        return collate(samples)
+
+    def augment(self, original: Sample, rng: Generator) -> Sample:
+        """Make one training sample out of a scan."""
+        config = self.config.augmentation
+        a = sector(original, self.span, rng)
+        if rng.random() < config.mix:
+            b = sector(self.read(int(rng.integers(len(self.frames))), camera=False), self.span, rng)
+            a = (
+                laser_mix(a, b, rng)
+                if rng.random() < 0.5
+                else polar_mix(a, b, self.things, self.span, rng)
+            )
+        if self.bank:
+            a = self.bank.paste(a, config.paste, rng)
+        if not self.config.image.frozen:
+            a = vary_photo(a, self.config.image.crop, rng)
+        a = move_points(a, config, rng)
+        return a if len(a.points) else original  # Nothing may be left of a tiny scan.
+
+    def read(self, index: int, camera: bool) -> Sample:
+        """Read a frame. Without `camera` its image may be left out, which saves time."""
+        if len(self.frames) > FEW_FRAMES:
+            return read_sample(self.frames[index], self.config, camera and self.config.uses_image)
+        if index not in self.kept:
+            self.kept[index] = read_sample(self.frames[index], self.config, self.config.uses_image)
+        return self.kept[index]
+
+
+def class_frequency(frames: list[Frame], config: Config) -> np.ndarray:
+    """Return each class's share (K,) of the labelled points of `frames`."""
+    counts = np.zeros(len(config.classes))
+    for frame in frames:
+        labels = to_indices(read_labels(frame.labels, frame.scan), config.classes)
+        counts += np.bincount(labels + 1, minlength=len(counts) + 1)[1:]
+    if not counts.any():
+        raise LidarKDError(
+            f"{frames[0].labels} and the other label files hold no raw id of any class, so there is "
+            "nothing to learn. Write raw ids (car is 10, road is 40), or set `classes` in a config."
+        )
+    return counts / counts.sum()

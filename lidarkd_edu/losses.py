@@ -1,0 +1,108 @@
+"""The losses of Fig. 5. A negative label marks a point with no class, which supervision skips."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Distill = Callable[[Tensor, Tensor], Tensor]
+"""Takes the student's logits and a teacher's, both (N, K), and returns a scalar."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """What one segmentation head says about the N voxels or points that it could see."""
+
+    name: str
+    logits: Tensor
+    """(N, K)."""
+    labels: Tensor
+    """(N,): the ground truth, G_v, G_r or G_s."""
+    weight: float = 1.0
+    """The paper's λ."""
+    voxels: Tensor | None = None
+    """(N,): for a head that teaches, the student's voxel under each of its points."""
+
+
+def cross_entropy(logits: Tensor, labels: Tensor, class_weights: Tensor | None = None) -> Tensor:
+    """The mean of -log P(label) for logits (N, K) and labels (N,). It is 0 with no labels."""
+    known, labels = labels >= 0, labels.clamp(min=0)
+    weight = known * (1.0 if class_weights is None else class_weights[labels])
+    losses = F.cross_entropy(logits.float(), labels, reduction="none")
+    return (weight * losses).sum() / weight.sum().clamp(min=1e-12)
+
+
+def lovasz(logits: Tensor, labels: Tensor) -> Tensor:
+    """Lovász-softmax, a smooth 1 - IoU, averaged over the classes that `labels` (N,) holds."""
+    classes = torch.arange(logits.shape[1], device=logits.device)
+    g = (labels == classes[:, None]).float()  # (K, N)
+    # An unlabeled point gets no error, so it sorts last and adds nothing.
+    e = (g - logits.float().softmax(1).T).abs() * (labels >= 0)
+    with torch.no_grad():
+        order = _falling_order(e)
+        g = g.gather(1, order)
+        G, found = g.sum(1, keepdim=True), g.cumsum(1)
+        k = torch.arange(1, len(labels) + 1, device=g.device)
+        J = 1 - (G - found) / (G + k - found)
+        steps = J.diff(dim=1, prepend=torch.zeros_like(G)) * (G > 0)
+        slope = torch.empty_like(steps).scatter_(1, order, steps)
+    return (e * slope).sum() / (G > 0).sum().clamp(min=1)
+
+
+def _falling_order(e: Tensor) -> Tensor:
+    """Argsort each row of e (K, N), whose values lie in [0, 1], from the largest down."""
+    # Torch sorts one flat list of integers by radix, several times faster than rows of floats.
+    row = torch.arange(len(e), device=e.device)[:, None]
+    key = row << 25 | ((1 - e.nan_to_num()) * 2**24).long()
+    return key.flatten().argsort().view_as(e) - row * e.shape[1]
+
+
+def kl(P_logits: Tensor, Q_logits: Tensor) -> Tensor:
+    """KL(P ‖ Q) for logits (N, K): summed over classes, averaged over points."""
+    log_P, log_Q = P_logits.float().log_softmax(1), Q_logits.float().log_softmax(1)
+    return (log_P.exp() * (log_P - log_Q)).sum() / max(len(log_P), 1)
+
+
+def forward_kl(student: Tensor, teacher: Tensor) -> Tensor:
+    """KL(teacher ‖ student), the usual direction: cover all that the teacher finds likely."""
+    return kl(teacher, student)
+
+
+def reverse_kl(student: Tensor, teacher: Tensor) -> Tensor:
+    """KL(student ‖ teacher), the paper's direction: avoid all that the teacher finds unlikely."""
+    return kl(student, teacher)
+
+
+@dataclass(frozen=True)
+class TotalLoss:
+    """L_total = L_sup + α L_distill."""
+
+    alpha: float
+    temperature: float = 1.0
+    lovasz_weight: float = 0.0
+    class_weights: Tensor | None = None
+    distill: Distill = forward_kl
+
+    def __call__(self, student: Head, teachers: list[Head]) -> dict[str, Tensor]:
+        """Return the weighted terms by name. L_total is their sum."""
+        L_sup = {f"sup_{h.name}": h.weight * self.supervise(h) for h in [student, *teachers]}
+        T = self.temperature
+        # Detached: knowledge flows to the student, and its mistakes do not flow back.
+        # T² keeps the gradient's size the same at any temperature.
+        L_distill = {
+            f"distill_{t.name}": self.distill(
+                student.logits.index_select(0, t.voxels) / T, t.logits.detach() / T
+            )
+            for t in teachers
+            if t.voxels is not None
+        }
+        return L_sup | {name: self.alpha * T**2 * term for name, term in L_distill.items()}
+
+    def supervise(self, head: Head) -> Tensor:
+        """How far one head is from its ground truth."""
+        loss = cross_entropy(head.logits, head.labels, self.class_weights)
+        if self.lovasz_weight:
+            loss = loss + self.lovasz_weight * lovasz(head.logits, head.labels)
+        return loss

@@ -1,0 +1,48 @@
+"""Choosing where and with what a network runs. A choice that cannot work is refused here."""
+
+from importlib import import_module
+
+import torch
+
+from lidarkd_edu.choices import Engine, Segments
+from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.sparse import spconv_engine
+from lidarkd_edu.sparse.backend import Backend
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """Return the named device. The default is CUDA if there is one, and else the CPU."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0].split(". ")[0][:200]
+        raise LidarKDError(f"Device '{name}' cannot be used: {cause}. Try --device cpu.") from None
+    return device
+
+
+def choose_backend(
+    engine: Engine, segments: Segments, device: torch.device, training: bool
+) -> Backend:
+    """Settle "auto", which means spconv on a GPU where it works, and otherwise plain torch."""
+    if engine not in ("auto", "torch", "spconv") or segments not in ("torch", "torch-scatter"):
+        raise LidarKDError(
+            f"There is no engine '{engine}' with segments '{segments}'. Engines are auto, torch "
+            "and spconv. Segments are torch and torch-scatter."
+        )
+    if segments == "torch-scatter":
+        try:
+            import_module("torch_scatter")
+        except (ImportError, OSError) as error:
+            raise LidarKDError(
+                f"torch-scatter does not load: {error}. Install the build that matches your torch, "
+                "or use --segments torch, which gives the same results."
+            ) from None
+    if engine == "torch" or (engine == "auto" and device.type != "cuda"):
+        return Backend("torch", segments)
+    obstacle = spconv_engine.obstacle(device, training)
+    if obstacle and engine == "spconv":
+        raise LidarKDError(f"{obstacle} Or use --engine torch, which gives the same results.")
+    return Backend("torch" if obstacle else "spconv", segments)

@@ -1,0 +1,1 @@
+"""Sparse voxel grids in plain torch: neighbour tables, convolution, segment operations."""

@@ -1,0 +1,52 @@
+"""Reductions over groups of rows.
+
+Each takes x (N, ...), the group of each row `index` (N,), and the number of groups n. It returns
+(n, ...), with 0 for an empty group.
+"""
+
+from torch import Tensor
+
+from lidarkd_edu.sparse.backend import active_backend
+
+
+def segment_sum(x: Tensor, index: Tensor, n: int) -> Tensor:
+    """Add up the rows of each group."""
+    return _reduce(x, index, n, "sum")
+
+
+def segment_max(x: Tensor, index: Tensor, n: int) -> Tensor:
+    """Take each column's largest value in each group."""
+    return _reduce(x, index, n, "max")
+
+
+def segment_min(x: Tensor, index: Tensor, n: int) -> Tensor:
+    """Take each column's smallest value in each group."""
+    return _reduce(x, index, n, "min")
+
+
+def segment_mean(x: Tensor, index: Tensor, n: int) -> Tensor:
+    """Average the rows of each group."""
+    size = segment_sum(x.new_ones(len(x)), index, n).clamp_(min=1)
+    return segment_sum(x, index, n) / _as_column(size, x)
+
+
+def segment_softmax(x: Tensor, index: Tensor, n: int) -> Tensor:
+    """Return weights (N, ...) that sum to 1 in each group."""
+    exp = (x - segment_max(x.detach(), index, n).index_select(0, index)).exp()
+    return exp / segment_sum(exp, index, n).index_select(0, index)
+
+
+def _reduce(x: Tensor, index: Tensor, n: int, how: str) -> Tensor:
+    if active_backend().segments == "torch-scatter":
+        from torch_scatter import scatter
+
+        return scatter(x, index, dim=0, dim_size=n, reduce=how)
+    out = x.new_zeros(n, *x.shape[1:])
+    index = _as_column(index, x).expand_as(x)
+    if how == "sum":
+        return out.scatter_add_(0, index, x)
+    return out.scatter_reduce_(0, index, x, f"a{how}", include_self=False)
+
+
+def _as_column(values: Tensor, like: Tensor) -> Tensor:
+    return values.view(-1, *[1] * (like.dim() - 1))

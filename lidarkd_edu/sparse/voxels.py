@@ -1,0 +1,167 @@
+"""Sets of occupied voxels, and the neighbour tables that say which voxel reads which."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Triple = tuple[int, int, int]
+MAX_RADIUS = 2
+"""The largest kernel is 5 x 5 x 5."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """For each output voxel and each of a kernel's K taps, the input voxel that it reads."""
+
+    rows: Tensor
+    """(n_out, K). The value `n_in` marks an empty neighbour."""
+    n_in: int
+
+    @cached_property
+    def transposed(self) -> "Table":
+        """The same links, followed backwards: for inverse convolutions, and for gradients."""
+        n_out, K = self.rows.shape
+        outputs = torch.arange(n_out, device=self.rows.device)[:, None].expand(-1, K)
+        rows = self.rows.new_full((self.n_in + 1, K), n_out).scatter_(0, self.rows, outputs)
+        return Table(rows[:-1], n_out)
+
+    @cached_property
+    def pairs(self) -> list[tuple[Tensor, Tensor]]:
+        """For each tap, the (inputs, outputs) that it links. Empty neighbours are left out."""
+        taps = self.rows.T.contiguous()
+        outputs = [(tap < self.n_in).nonzero()[:, 0] for tap in taps]
+        return [(tap[found], found) for tap, found in zip(taps, outputs, strict=True)]
+
+
+class Voxels:
+    """The V occupied cells of a batch of grids. Each table is built once, when first needed.
+
+    A voxel's key packs (scan, i, j, k) into one integer. Keys are sorted, so finding a voxel is a
+    binary search, and stepping to a neighbour is an addition.
+    """
+
+    def __init__(self, keys: Tensor, shape: Triple, stride: Triple = (1, 1, 1)) -> None:
+        self.keys = keys
+        self.shape = shape
+        self.stride = stride  # In cells of the finest grid.
+        self.cache: dict[Any, Any] = {}
+
+    @classmethod
+    def occupied_by(
+        cls, cells: Tensor, scan: Tensor, shape: Triple, stride: Triple = (1, 1, 1)
+    ) -> tuple["Voxels", Tensor]:
+        """Return the distinct voxels among `cells` (N, 3), and the voxel of each cell (N,)."""
+        keys, index = _pack(cells, scan, shape).unique(return_inverse=True)
+        return cls(keys, shape, stride), index
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @cached_property
+    def scan(self) -> Tensor:
+        """(V,): the scan that each voxel belongs to."""
+        return self.keys >> _shifts(self.shape)[0]
+
+    @cached_property
+    def cells(self) -> Tensor:
+        """(V, 3): the place of each voxel in its grid."""
+        shifts = _shifts(self.shape)
+        return torch.stack(
+            [(self.keys & (1 << shifts[a]) - 1) >> shifts[a + 1] for a in range(3)]
+        ).T
+
+    def find(self, cells: Tensor, scan: Tensor) -> Tensor:
+        """Return the rows (N,) of the occupied `cells` (N, 3)."""
+        return torch.searchsorted(self.keys, _pack(cells, scan, self.shape))
+
+    def containing(self, finest: "Voxels") -> Tensor:
+        """Return, for each voxel of the finest grid, the row of the voxel that contains it."""
+        return self.find(_divide(finest.cells, self.stride), finest.scan)
+
+    def pooled(self, stride: Triple) -> tuple["Voxels", Tensor]:
+        """Merge blocks of `stride` cells. Returns the coarse voxels, and each voxel's own (V,)."""
+        if ("pooled", stride) not in self.cache:
+            cells = _divide(self.cells, stride)
+            self.cache["pooled", stride] = self.occupied_by(cells, self.scan, *self._grid(stride))
+        return self.cache["pooled", stride]
+
+    def neighbours(self, kernel: Triple) -> Table:
+        """The table of a submanifold convolution, whose outputs are these same voxels."""
+        if kernel not in self.cache:
+            self.cache[kernel] = self._find_neighbours(kernel)
+        return self.cache[kernel]
+
+    def strided(self, stride: Triple) -> tuple["Voxels", Table]:
+        """The outputs of a strided 3 x 3 x 3 convolution, and the table of its inverse."""
+        if ("strided", stride) not in self.cache:
+            self.cache["strided", stride] = self._find_outputs(stride)
+        return self.cache["strided", stride]
+
+    def _find_neighbours(self, kernel: Triple) -> Table:
+        V, K, device = len(self), prod(kernel), self.keys.device
+        _, shift_i, shift_j, _ = _shifts(self.shape)
+        r_i, r_j, r_k = (side // 2 for side in kernel)
+        columns = product(range(-r_i, r_i + 1), range(-r_j, r_j + 1))
+        steps = [(i << shift_i) + (j << shift_j) - r_k for i, j in columns if (i, j) <= (0, 0)]
+
+        # The cells of one vertical column have consecutive keys: search for the lowest, then walk.
+        wanted = torch.stack([self.keys + step for step in steps])
+        place = torch.searchsorted(self.keys, wanted)
+        keys = torch.cat([self.keys, self.keys.new_full((1,), torch.iinfo(torch.int64).max)])
+        rows = self.keys.new_full((K, V + 1), V)
+        for k in range(kernel[2]):
+            found = keys.take(place) == wanted + k
+            rows[k : len(steps) * kernel[2] : kernel[2], :V] = place.where(found, V)
+            place += found
+
+        # If a reads b through one tap, b reads a through the opposite one: half the search is free.
+        mirrored = rows.new_full((K // 2, V + 1), V)
+        mirrored.scatter_(1, rows[: K // 2, :V], torch.arange(V, device=device).expand(K // 2, -1))
+        rows[K // 2 + 1 :] = mirrored.flip(0)
+        return Table(rows[:, :V].T.contiguous(), V)
+
+    def _find_outputs(self, stride: Triple) -> tuple["Voxels", Table]:
+        shape, total_stride = self._grid(stride)
+        shifts = _shifts(shape)
+        keys = (self.scan << shifts[0])[:, None]
+        linked = torch.ones_like(keys, dtype=torch.bool)
+        for axis, step in enumerate(stride):
+            # Output o reads input i = stride·o - 1 + tap. Solve that for o, one axis at a time.
+            reach = self.cells[:, axis, None] + 1 - torch.arange(3, device=keys.device)
+            o = reach // step
+            fits = (o * step == reach) & (o >= 0) & (o < shape[axis])
+            keys = (keys[:, :, None] + (o << shifts[axis + 1])[:, None]).flatten(1)
+            linked = (linked[:, :, None] & fits[:, None]).flatten(1)
+        coarse_keys, output = keys[linked].unique(return_inverse=True)
+        rows = torch.full_like(keys, len(coarse_keys)).masked_scatter_(linked, output)
+        return Voxels(coarse_keys, shape, total_stride), Table(rows, len(coarse_keys))
+
+    def _grid(self, stride: Triple) -> tuple[Triple, Triple]:
+        """The shape and the total stride of the grid that is coarser by `stride`."""
+        i, j, k = ((side - 1) // step + 1 for side, step in zip(self.shape, stride, strict=True))
+        a, b, c = (old * new for old, new in zip(self.stride, stride, strict=True))
+        return (i, j, k), (a, b, c)
+
+
+def _shifts(shape: Triple) -> tuple[int, int, int, int]:
+    """Where scan, i, j and k start in a key. The spare room keeps a step from wrapping around."""
+    i, j, k = ((side + MAX_RADIUS).bit_length() for side in shape)
+    return i + j + k, j + k, k, 0
+
+
+def _pack(cells: Tensor, scan: Tensor, shape: Triple) -> Tensor:
+    shifts = _shifts(shape)
+    keys = scan << shifts[0]
+    for axis in range(3):
+        keys.add_(cells[:, axis], alpha=1 << shifts[axis + 1])
+    return keys
+
+
+def _divide(cells: Tensor, stride: Triple) -> Tensor:
+    """⌊cells / stride⌋ for cells (N, 3) and strides that are powers of two."""
+    return torch.stack([cells[:, a] >> stride[a].bit_length() - 1 for a in range(3)]).T
