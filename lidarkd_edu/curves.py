@@ -22,6 +22,9 @@ def encode(grid: Tensor, order: str, depth: int) -> Tensor:
     """Return the codes (N,) of the cells `grid` (N, 3), whose values lie in [0, 2^depth)."""
     dims = grid.shape[1]
     _check(order, depth, dims)
+    # Checked only on a CPU: reading a GPU's answer would stall it in the middle of a step.
+    if grid.is_cpu and grid.numel() and not 0 <= grid.min() <= grid.max() < 2**depth:
+        raise ValueError(f"At depth {depth}, cells must lie between 0 and {2**depth - 1}.")
     code = interleave([grid[:, axis] for axis in _axes(order, dims)], depth)
     return _walk(code, depth, dims, inverse=False) if order.startswith("hilbert") else code
 

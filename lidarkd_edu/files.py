@@ -4,7 +4,7 @@ from pathlib import Path
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Write `content` to `path`, whose folder is made if need be. It appears whole or not at all."""
+    """Write `content` to `path`, making its folder if need be. It appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
     partial.write_bytes(content)

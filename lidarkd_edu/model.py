@@ -54,7 +54,7 @@ class Teaching(nn.Module):
     def forward(
         self, F_r: Tensor | None, F_s: Tensor | None, F_v: Tensor, view: "View", voxel: Tensor
     ) -> list[Head]:
-        """F_s, F_v and the student's `voxel` have a row for each point in view; F_r for each pair."""
+        """F_s, F_v and the student's `voxel` have a row for each point; F_r for each pair."""
         heads, fused, labels = [], [], view.batch.labels
         if self.image is not None:
             F_rv = F_v.new_zeros(len(F_v), self.width)  # It stays 0 where the camera cannot see.

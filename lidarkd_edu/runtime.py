@@ -4,7 +4,7 @@ from importlib import import_module
 
 import torch
 
-from lidarkd_edu.choices import Engine, Segments
+from lidarkd_edu.choices import Engine, Precision, Segments
 from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.sparse import spconv_engine
 from lidarkd_edu.sparse.backend import Backend
@@ -46,3 +46,12 @@ def choose_backend(
     if obstacle and engine == "spconv":
         raise LidarKDError(f"{obstacle} Or use --engine torch, which gives the same results.")
     return Backend("torch" if obstacle else "spconv", segments)
+
+
+def use_bfloat16(precision: Precision, device: torch.device, worthwhile: bool) -> bool:
+    """Settle "auto", which means bfloat16 if it is `worthwhile` and the CPU has it built in."""
+    if precision not in ("auto", "float32", "bfloat16"):
+        raise LidarKDError(f"There is no precision '{precision}'. Use auto, float32 or bfloat16.")
+    if precision != "auto":
+        return precision == "bfloat16"
+    return worthwhile and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

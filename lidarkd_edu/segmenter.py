@@ -1,6 +1,6 @@
 """Points in, labels out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from lidarkd_edu.batch import Batch
-from lidarkd_edu.choices import Engine, Segments
+from lidarkd_edu.choices import Engine, Precision, Segments
 from lidarkd_edu.data.classes import UNLABELED, Classes, to_raw_ids
 from lidarkd_edu.data.preparation import prepare
 from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.runtime import choose_backend, choose_device
+from lidarkd_edu.runtime import choose_backend, choose_device, use_bfloat16
 from lidarkd_edu.student import Student
 
 
@@ -35,9 +35,13 @@ class Segmenter:
         device: str | torch.device | None = None,
         engine: Engine = "auto",
         segments: Segments = "torch",
+        precision: Precision = "auto",
     ) -> None:
         self.device = choose_device(device)
-        self.backend = choose_backend(engine, segments, self.device, training=False)
+        backend = choose_backend(engine, segments, self.device, training=False)
+        # A narrow student is quick in any case, so it keeps labels that are alike on all CPUs.
+        wide = max(student.blueprint.student.widths) >= 256
+        self.backend = replace(backend, bfloat16=use_bfloat16(precision, self.device, wide))
         self.student = student.to(self.device).eval()
 
     @classmethod
@@ -47,9 +51,10 @@ class Segmenter:
         device: str | torch.device | None = None,
         engine: Engine = "auto",
         segments: Segments = "torch",
+        precision: Precision = "auto",
     ) -> "Segmenter":
         """Open a run folder or its student.safetensors. The default is the shipped student."""
-        return cls(Student.load(model), device, engine, segments)
+        return cls(Student.load(model), device, engine, segments, precision)
 
     @property
     def classes(self) -> Classes:

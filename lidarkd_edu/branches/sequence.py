@@ -1,4 +1,4 @@
-"""The sequence branch (Fig. 3): Point Transformer V3 (Wu et al., 2024), with a choice of pooling."""
+"""The sequence branch (Fig. 3): Point Transformer V3 (Wu et al., 2024), with any pooling."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -100,7 +100,7 @@ def _stages(
     widths: Sequence[int], depths: Sequence[int], config: SequenceConfig, decoder: bool
 ) -> nn.ModuleList:
     """One stage for each width. DropPath rises with depth, and falls again through the decoder."""
-    rates = torch.linspace(0, config.drop_path, sum(depths)).split(list(depths))
+    rates = torch.linspace(0, config.drop_path, sum(depths), device="cpu").split(list(depths))
     return nn.ModuleList(
         Stage(
             Block(width, width // config.head_width, rate)

@@ -45,7 +45,7 @@ class Summary:
         return Summary(count, mean, total(spread.mul_(self.count)) / count, extent)
 
     def describe(self) -> Tensor:
-        """(6, M): log count, log spreads in metres along ρ, φ and z, and intensity with its spread."""
+        """(6, M): log count, log spreads in metres along ρ, φ and z, intensity, and its spread."""
         radial, angular, vertical, intensity = self.variance
         spreads = torch.stack([radial, angular * self.mean[0].square(), vertical]).add_(1e-4).log_()
         return torch.cat([self.count.log()[None], spreads, self.mean[3:], intensity.sqrt()[None]])

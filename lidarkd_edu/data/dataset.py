@@ -87,7 +87,7 @@ def class_frequency(frames: list[Frame], config: Config) -> np.ndarray:
         counts += np.bincount(labels + 1, minlength=len(counts) + 1)[1:]
     if not counts.any():
         raise LidarKDError(
-            f"{frames[0].labels} and the other label files hold no raw id of any class, so there is "
-            "nothing to learn. Write raw ids (car is 10, road is 40), or set `classes` in a config."
+            f"{frames[0].labels} and the other label files hold no raw id of any class. "
+            "Write raw ids (car is 10, road is 40), or set `classes` in a config."
         )
     return counts / counts.sum()

@@ -30,7 +30,9 @@ def prepare(points: Tensor, config: PreparationConfig) -> tuple[Tensor, Tensor]:
 def relative_intensity(intensity: Tensor) -> Tensor:
     """Express intensities (N,) as multiples of their mean, so that their unit does not matter."""
     intensity = intensity.nan_to_num(0, 0, 0).clamp_(min=0)
-    mean = intensity.mean(dtype=torch.float32).clamp(min=1e-30)
+    # The geometric mean hardly feels a few absurd values, so it can say which those are.
+    typical = (intensity.log().nan_to_num_(neginf=0).sum() / intensity.count_nonzero()).exp()
+    mean = intensity.clamp_(max=32 * typical.nan_to_num()).mean().clamp(min=1e-30)
     # Rounding removes the last-bit differences between copies of one scan at different scales.
     return intensity.div_(mean).clamp_(max=8).mul_(64).round_().div_(64)
 

@@ -1,6 +1,6 @@
 """Finding the frames of a SemanticKITTI folder tree."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ SPLITS: dict[Split, tuple[int, ...]] = {
     "valid": (8,),
     "test": tuple(range(11, 22)),
 }
+SCANS = "[!.]*.bin"  # macOS leaves hidden "._000000.bin" files in archives and on shared disks.
 LAYOUT = "sequences/00/velodyne/000000.bin, with labels/, image_2/ and calib.txt beside velodyne/"
 
 
@@ -61,15 +62,11 @@ def sequences_folder(data: Path) -> Path:
     return nested[0]
 
 
-def find_frames(data: Path, sequences: Iterable[int]) -> list[Frame]:
-    """Return whatever frames the tree holds of the numbered `sequences`, in order."""
+def find_frames(data: Path, sequences: Iterable[int] | None) -> list[Frame]:
+    """Return whatever frames the tree holds of the numbered `sequences`, or of all, in order."""
     root = sequences_folder(data)
-    return [
-        Frame(scan)
-        for number in sequences
-        # macOS leaves hidden "._000000.bin" files in archives and on shared disks.
-        for scan in sorted((root / f"{number:02d}" / "velodyne").glob("[!.]*.bin"))
-    ]
+    names = ["*"] if sequences is None else [f"{number:02d}" for number in sequences]
+    return [Frame(scan) for name in names for scan in sorted(root.glob(f"{name}/velodyne/{SCANS}"))]
 
 
 def labelled(frames: list[Frame]) -> list[Frame]:
@@ -80,11 +77,10 @@ def labelled(frames: list[Frame]) -> list[Frame]:
     return frames
 
 
-def require_frames(data: Path, sequences: Iterable[int], need_labels: bool) -> list[Frame]:
+def require_frames(data: Path, sequences: Sequence[int] | None, need_labels: bool) -> list[Frame]:
     """Like `find_frames`, but finding none is an error."""
-    sequences = list(sequences)
     where = f"{sequences_folder(data)} has"
-    which = "in sequence " + ", ".join(f"{number:02d}" for number in sequences)
+    which = "in sequence " + ", ".join(f"{n:02d}" for n in sequences) if sequences else "at all"
     frames = find_frames(data, sequences)
     if not frames:
         raise LidarKDError(f"{where} no scans {which}. Choose another split, or add {LAYOUT}.")
@@ -94,3 +90,15 @@ def require_frames(data: Path, sequences: Iterable[int], need_labels: bool) -> l
             "The labels of the test split are not public."
         )
     return frames
+
+
+def prediction_targets(source: Path, out: Path, split: Split | None) -> dict[Path, Path]:
+    """Map each scan in `source`, a file, a plain folder or a tree, to its label file in `out`."""
+    if not source.exists():
+        raise LidarKDError(
+            f"{source} does not exist. Give a .bin scan, a folder of them or a tree."
+        )
+    if scans := [source] if source.is_file() else sorted(source.glob(SCANS)):
+        return {scan: out / f"{scan.stem}.label" for scan in scans}
+    frames = require_frames(source, SPLITS[split] if split else None, need_labels=False)
+    return {frame.scan: frame.prediction(out / "sequences") for frame in frames}

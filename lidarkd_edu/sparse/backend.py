@@ -13,6 +13,8 @@ class Backend:
 
     engine: Literal["torch", "spconv"] = "torch"
     segments: Literal["torch", "torch-scatter"] = "torch"
+    bfloat16: bool = False
+    """Whether our convolutions multiply in bfloat16. All other layers stay in float32."""
 
     @contextmanager
     def active(self) -> Iterator[None]:

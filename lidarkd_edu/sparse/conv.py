@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from lidarkd_edu.sparse import spconv_engine
-from lidarkd_edu.sparse.backend import active_backend
 from lidarkd_edu.sparse.products import convolve
 from lidarkd_edu.sparse.voxels import Triple, Voxels
 
@@ -32,7 +31,7 @@ class SubmanifoldConv(nn.Module):
         """(V, C_in) -> (V, C_out)."""
         if self.kernel == (1, 1, 1):
             x = x @ self.weight[0]
-        elif active_backend().engine == "spconv":
+        elif spconv_engine.takes(voxels):
             x = spconv_engine.submanifold(x, self.weight, voxels, self.kernel)
         else:
             x = convolve(x, self.weight, voxels.neighbours(self.kernel))
@@ -50,7 +49,7 @@ class StridedConv(nn.Module):
     def forward(self, x: Tensor, fine: Voxels) -> tuple[Tensor, Voxels]:
         """(V_fine, C) -> (V_coarse, C), and the coarse voxels."""
         coarse, inverse = fine.strided(self.stride)
-        if active_backend().engine == "spconv":
+        if spconv_engine.takes(fine):
             return spconv_engine.strided(x, self.weight, fine, self.stride), coarse
         return convolve(x, self.weight, inverse.transposed), coarse
 
@@ -65,6 +64,6 @@ class InverseConv(nn.Module):
 
     def forward(self, x: Tensor, fine: Voxels) -> Tensor:
         """(V_coarse, C) -> (V_fine, C)."""
-        if active_backend().engine == "spconv":
+        if spconv_engine.takes(fine):
             return spconv_engine.inverse(x, self.weight, fine, self.stride)
         return convolve(x, self.weight, fine.strided(self.stride)[1])

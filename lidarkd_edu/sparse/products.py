@@ -7,65 +7,88 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lidarkd_edu.sparse.backend import active_backend
 from lidarkd_edu.sparse.voxels import Table
 
 CPU_CHUNK, GPU_CHUNK = 2**20, 2**28
 """How many gathered numbers to hold at once. On a CPU they should stay in its cache."""
-WIDE = 64
+WIDE = 128
 """From this many input channels, skipping empty neighbours saves a CPU more than it costs."""
+ROUND = 256
+"""oneDNN compiles code for each new shape, so row counts are rounded up to a multiple of this."""
+ONE_DNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 
 
 def convolve(x: Tensor, weight: Tensor, table: Table) -> Tensor:
     """Convolve x (n_in, C_in) with weight (K, C_in, C_out). Returns (n_out, C_out)."""
-    if torch.is_autocast_enabled(x.device.type):
-        dtype = torch.get_autocast_dtype(x.device.type)
-        x, weight = x.to(dtype), weight.to(dtype)
-    return _Convolution.apply(x, weight, table)
+    dtype = torch.bfloat16 if active_backend().bfloat16 else x.dtype
+    return _Convolution.apply(x, weight, table, dtype)
 
 
-def by_table(x: Tensor, weight: Tensor, table: Table) -> Tensor:
+def by_table(x: Tensor, weight: Tensor, table: Table, out: Tensor) -> None:
     """Lay each voxel's K neighbours side by side, so that one matrix product does the rest."""
-    out = x.new_empty(len(table.rows), weight.shape[2])
-    for rows, neighbours in _gather(x, table):
-        torch.mm(neighbours, weight.flatten(0, 1), out=out[rows])
-    return out
+    flat = weight.flatten(0, 1).T.contiguous()
+    for rows, neighbours in gather(x, table.rows):
+        out[rows] = linear(neighbours, flat)[: rows.stop - rows.start]
 
 
-def by_pairs(x: Tensor, weight: Tensor, table: Table) -> Tensor:
+def by_pairs(x: Tensor, weight: Tensor, table: Table, out: Tensor) -> None:
     """One matrix product for each tap, over only the neighbours that exist."""
-    out = x.new_zeros(len(table.rows), weight.shape[2])
+    out.zero_()
     for tap, (inputs, outputs) in zip(weight, table.pairs, strict=True):
-        out.index_add_(0, outputs, x.index_select(0, inputs) @ tap)
-    return out
+        for rows, neighbours in gather(x, inputs[:, None]):
+            product = linear(neighbours, tap.T)[: rows.stop - rows.start]
+            out.index_add_(0, outputs[rows], product.to(out.dtype))
 
 
-def _gather(x: Tensor, table: Table) -> Iterator[tuple[slice, Tensor]]:
-    """Yield chunks of output rows, each with its neighbours' features (rows, K·C)."""
-    x = F.pad(x, (0, 0, 0, 1))  # An empty neighbour reads this row of zeros.
-    width = table.rows.shape[1] * x.shape[1]
-    step = max((CPU_CHUNK if x.is_cpu else GPU_CHUNK) // width, 1)
-    for start in range(0, len(table.rows), step):
-        rows = slice(start, start + step)
-        yield rows, x.index_select(0, table.rows[rows].flatten()).view(-1, width)
+def gather(x: Tensor, index: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Yield x[index] in chunks: some rows of index (n, K), and their features (≥ rows, K·C)."""
+    width = index.shape[1] * x.shape[1]
+    step = max((CPU_CHUNK if x.is_cpu else GPU_CHUNK) // width // ROUND, 1) * ROUND
+    for start in range(0, len(index), step):
+        chunk = index[start : start + step]
+        rows = slice(start, start + len(chunk))
+        if spare := -len(chunk) % ROUND:
+            chunk = F.pad(chunk, (0, 0, 0, spare), value=len(x) - 1)
+        yield rows, x.index_select(0, chunk.flatten()).view(-1, width)
+
+
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    """x (n, C_in) · weight (C_out, C_in)ᵀ."""
+    if ONE_DNN and x.is_cpu and x.dtype == torch.float32:
+        # Torch would call MKL, which leaves half the speed of an AMD processor unused.
+        return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+    return F.linear(x, weight)
+
+
+def _with_zero_row(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Append the row that an empty neighbour reads."""
+    padded = x.new_empty(len(x) + 1, x.shape[1], dtype=dtype)
+    padded[:-1], padded[-1] = x, 0
+    return padded
 
 
 class _Convolution(torch.autograd.Function):
     """Autograd would keep every gathered neighbour, K times the input. This keeps the input."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, table: Table) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, table: Table, dtype: torch.dtype) -> Tensor:
+        out = x.new_empty(len(table.rows), weight.shape[2])
+        x, weight = _with_zero_row(x, dtype), weight.to(dtype)
         ctx.save_for_backward(x, weight)
         ctx.table = table
-        return (by_pairs if x.is_cpu and x.shape[1] >= WIDE else by_table)(x, weight, table)
+        (by_pairs if x.is_cpu and x.shape[1] >= WIDE else by_table)(x, weight, table, out)
+        return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         x, weight = ctx.saved_tensors
         K, C_in, C_out = weight.shape
-        flat = weight.transpose(1, 2).reshape(K * C_out, C_in)
-        grad_x, grad_flat = torch.empty_like(x), torch.zeros_like(flat)
+        flat = weight.transpose(0, 1).reshape(C_in, K * C_out)
+        grad_x, grad_flat = grad.new_empty(len(x) - 1, C_in), grad.new_zeros(flat.shape)
+        x = F.pad(x, (0, 0, 0, ROUND))
         # Each input collects the gradients of the outputs that read it. One gather serves both.
-        for rows, grads in _gather(grad, ctx.table.transposed):
-            torch.mm(grads, flat, out=grad_x[rows])
-            grad_flat.addmm_(grads.T, x[rows])
-        return grad_x, grad_flat.view(K, C_out, C_in).transpose(1, 2), None
+        for rows, grads in gather(_with_zero_row(grad, x.dtype), ctx.table.transposed.rows):
+            grad_x[rows] = linear(grads, flat)[: rows.stop - rows.start]
+            grad_flat += linear(x[rows.start : rows.start + len(grads)].T, grads.T)
+        return grad_x, grad_flat.view(C_in, K, C_out).transpose(0, 1), None, None

@@ -68,6 +68,10 @@ class Voxels:
         return self.keys >> _shifts(self.shape)[0]
 
     @cached_property
+    def n_scans(self) -> int:
+        return int(self.scan[-1]) + 1
+
+    @cached_property
     def cells(self) -> Tensor:
         """(V, 3): the place of each voxel in its grid."""
         shifts = _shifts(self.shape)

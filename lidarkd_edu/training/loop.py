@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from math import ceil
 from pathlib import Path
@@ -13,7 +13,7 @@ import torch
 import yaml
 from torch.utils.data import DataLoader
 
-from lidarkd_edu.choices import Engine, Segments
+from lidarkd_edu.choices import Engine, Precision, Segments
 from lidarkd_edu.config import Config
 from lidarkd_edu.curves import Curve
 from lidarkd_edu.data.dataset import TrainingBatches
@@ -26,7 +26,7 @@ from lidarkd_edu.losses import Distill
 from lidarkd_edu.metrics import Scores
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.pooling import Pool
-from lidarkd_edu.runtime import choose_backend, choose_device
+from lidarkd_edu.runtime import choose_backend, choose_device, use_bfloat16
 from lidarkd_edu.segmenter import Segmenter
 from lidarkd_edu.student import FILE_NAME, Student
 from lidarkd_edu.training.evaluation import score_model
@@ -58,6 +58,7 @@ def train(
     device: str | None = None,
     engine: Engine = "auto",
     segments: Segments = "torch",
+    precision: Precision = "auto",
     quiet: bool = False,
 ) -> Run:
     """Train on the SemanticKITTI tree `data`, or by default on the simulated sample.
@@ -70,6 +71,7 @@ def train(
         raise LidarKDError(f"{out} already holds a run. Choose another --out, or delete that one.")
     on = choose_device(device)
     backend = choose_backend(engine, segments, on, training=True)
+    backend = replace(backend, bfloat16=use_bfloat16(precision, on, worthwhile=True))
     source = "the simulated sample" if data is None else str(data)
     data = sample_folder() if data is None else Path(data)
     frames = require_frames(data, config.train.sequences or SPLITS["train"], need_labels=True)
@@ -81,7 +83,8 @@ def train(
     trainer = Trainer(model, new_loss(config.loss, batches.frequency, on, distill))
     camera = f", {batches.n_images} with an image" if config.uses_image else ""
     say(f"Training on {len(frames)} scans of {source}{camera}.", quiet)
-    say(f"Teachers: {config.teachers}. Device: {on}. Engine: {backend.engine}.", quiet)
+    engine_name = backend.engine + " in bfloat16" * (backend.bfloat16 and backend.engine == "torch")
+    say(f"Teachers: {config.teachers}. Device: {on}. Engine: {engine_name}.", quiet)
     if out:
         parts = {"pool": pool, "curves": curves, "fusion": fusion, "distill": distill}
         _write_config(out, config, [name for name, part in parts.items() if part])
@@ -106,7 +109,9 @@ def train(
 
     scores = None
     if held_out:
-        scores = score_model(Segmenter(trainer.average, on, engine, segments), held_out, quiet)
+        scores = score_model(
+            Segmenter(trainer.average, on, engine, segments, precision), held_out, quiet
+        )
         if out:
             write_whole(out / "scores.json", json.dumps(asdict(scores), indent=1).encode())
     return Run(trainer.average, trainer.steps, scores)

@@ -57,7 +57,7 @@ class Muon(Optimizer):
 def new_optimizers(
     model: nn.Module, student_trunk: nn.Module, config: TrainConfig
 ) -> list[Optimizer]:
-    """AdamW for all weights, or Muon for the matrices of the student's trunk and AdamW for the rest."""
+    """AdamW, except that with Muon chosen the matrices of the student's trunk use that."""
     matrices = {p for p in student_trunk.parameters() if config.optimizer == "muon" and p.dim() > 1}
     weights = [p for p in model.parameters() if p.requires_grad]
     rest = [p for p in weights if p not in matrices]

@@ -1,0 +1,66 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from lidarkd_edu import load_config, train
+from lidarkd_edu.data.sample import collate, read_sample
+from lidarkd_edu.data.tree import find_frames
+
+SAMPLE = Path(__file__).parents[1] / "data_samples"
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def sample():
+    """The simulated sample. Do not change it: use `tree` for that."""
+    return SAMPLE
+
+
+@pytest.fixture
+def tree(tmp_path):
+    """A copy of the simulated sample, in a folder with an awkward name."""
+    return shutil.copytree(SAMPLE, tmp_path / "my [data] é")
+
+
+@pytest.fixture(scope="session")
+def real():
+    """The 45 real scans."""
+    if not os.environ.get("LIDARKD_DATA"):
+        pytest.skip("set LIDARKD_DATA to a tree of the 45 real scans")
+    return Path(os.environ["LIDARKD_DATA"])
+
+
+@pytest.fixture(scope="session")
+def golden(real):
+    """Values from the reference implementations, which are kept beside the real scans."""
+    folder = real.resolve().parents[1] / "golden"
+    if not folder.is_dir():
+        pytest.skip("there is no golden/ folder beside the real scans")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """Two simulated scans, cut down to a wedge that is partly in the camera's view."""
+    whole = [read_sample(f, load_config("tiny"), camera=True) for f in find_frames(SAMPLE, [0])[:2]]
+    return [s.where((s.azimuth > 0.5) & (s.azimuth < 0.9)) for s in whole]
+
+
+@pytest.fixture
+def batch(samples):
+    return collate(samples)
+
+
+@pytest.fixture(scope="session")
+def run_folder(tmp_path_factory):
+    """A short run of the tiny preset, with both teachers."""
+    out = tmp_path_factory.mktemp("trained") / "run"
+    train(load_config("tiny", train={"steps": 40}), SAMPLE, out, quiet=True)
+    return out

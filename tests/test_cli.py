@@ -1,0 +1,130 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from lidarkd_edu import Segmenter, cli
+from lidarkd_edu.data import simulator
+from lidarkd_edu.data.scan_files import read_scan
+
+SCAN, LABELS = "sequences/08/velodyne/000000.bin", "sequences/08/labels/000000.label"
+
+
+@pytest.fixture
+def lidarkd(monkeypatch, capsys):
+    """Run the program. Returns what it printed or, with `fails`, its one message."""
+
+    def run(*args, fails=False):
+        monkeypatch.setattr(sys, "argv", ["lidarkd", *map(str, args)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        assert bool(stop.value.code) == fails, stop.value.code
+        return stop.value.code if fails else capsys.readouterr().out
+
+    return run
+
+
+def cut(path, n_bytes):
+    path.write_bytes(path.read_bytes()[:-n_bytes])
+
+
+def test_from_simulation_to_scores(lidarkd, tmp_path):
+    data, run, out = tmp_path / "data", tmp_path / "run", tmp_path / "predicted"
+    lidarkd("simulate", "--out", data, "--scans", 2, "--seed", 3)
+    assert "traffic-sign" in lidarkd("train", data, "--out", run, "--preset", "tiny", "--steps", 2)
+    lidarkd("predict", data, "--out", out, "--model", run, "--split", "valid")
+    assert [p.relative_to(out).as_posix() for p in out.rglob("*.*")] == [
+        "sequences/08/predictions/000000.label"
+    ]
+    by_model = json.loads(lidarkd("evaluate", data, "--model", run, "--json"))
+    assert by_model == json.loads(lidarkd("evaluate", data, "--predictions", out, "--json"))
+    assert by_model["scans"] == 1 and len(by_model["iou"]) == 19 and 0 < by_model["miou"] < 1
+
+
+def test_zero_steps_write_an_untrained_student(lidarkd, sample, tmp_path):
+    lidarkd("train", sample, "--out", tmp_path, "--preset", "tiny", "--steps", 0)
+    assert (tmp_path / "metrics.jsonl").read_text() == ""
+    assert Segmenter.load(tmp_path)(read_scan(sample / SCAN)).labels.all()
+
+
+def test_predict_writes_the_segmenters_labels(lidarkd, sample, tmp_path):
+    expected = Segmenter.load()(read_scan(sample / SCAN)).labels
+    for name, source in [("file", sample / SCAN), ("folder", (sample / SCAN).parent)]:
+        lidarkd("predict", source, "--out", tmp_path / name)
+        assert np.array_equal(np.fromfile(tmp_path / name / "000000.label", "<u4"), expected)
+
+
+def test_show_finds_the_truth_beside_a_scan(lidarkd, tree, tmp_path):
+    lidarkd("show", tree / SCAN, "--out", tmp_path / "new/page.html")
+    assert '"Errors"' in (tmp_path / "new/page.html").read_text(encoding="utf-8")
+    assert (tmp_path / "new/page.preview.png").exists()
+    (tree / LABELS).unlink()
+    lidarkd("show", tree / SCAN, "--out", tmp_path / "bare.html")
+    assert '"Errors"' not in (tmp_path / "bare.html").read_text(encoding="utf-8")
+
+
+def test_the_demo_learns(lidarkd, sample, tmp_path, monkeypatch):
+    monkeypatch.setattr(simulator, "sample_folder", lambda: sample)
+    monkeypatch.setattr("lidarkd_edu.training.loop.sample_folder", lambda: sample)
+    assert "simulated sample" in lidarkd("demo", "--out", tmp_path)
+    assert json.loads((tmp_path / "scores.json").read_text())["miou"] > 0.3
+    assert (tmp_path / "simulated_scan.html").exists()
+
+
+def test_a_missing_folder_gives_one_line_and_no_traceback(tmp_path):
+    command = [sys.executable, "-m", "lidarkd_edu", "evaluate", str(tmp_path / "nowhere")]
+    done = subprocess.run(command, capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1 and not done.stdout
+    assert "nowhere does not exist. Give the folder that holds sequences/" in line
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate", "predict", "show"])
+def test_a_cut_off_scan(lidarkd, tree, tmp_path, command):
+    cut(tree / SCAN, 6)
+    out = [] if command == "evaluate" else ["--out", tmp_path / "out.html"]
+    message = lidarkd(command, tree / SCAN if command == "show" else tree, *out, fails=True)
+    assert str(tree / SCAN) in message and "cut short" in message and "again" in message
+    assert not (tmp_path / "out.html").exists()
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate"])
+def test_labels_of_the_wrong_length(lidarkd, tree, tmp_path, command):
+    cut(tree / LABELS, 4)
+    out = ["--out", tmp_path / "run"] if command == "train" else []
+    message = lidarkd(command, tree, *out, fails=True)
+    assert str(tree / LABELS) in message and "cut short" in message and "again" in message
+
+
+def test_a_calibration_with_no_tr(lidarkd, tree, tmp_path):
+    calib = tree / "sequences/00/calib.txt"
+    calib.write_text(calib.read_text().split("Tr:")[0])
+    train = ["train", tree, "--out", tmp_path / "run", "--preset", "tiny", "--steps", 1]
+    message = lidarkd(*train, fails=True)
+    assert str(calib) in message and "no line 'Tr:'" in message and "odometry_calib.zip" in message
+    lidarkd(*train, "--teachers", "sequence")
+
+
+def test_a_missing_prediction_is_named(lidarkd, sample, tmp_path):
+    lidarkd("predict", sample, "--out", tmp_path, "--split", "valid")
+    (tmp_path / "sequences/08/predictions/000001.label").unlink()
+    message = lidarkd("evaluate", sample, "--predictions", tmp_path, fails=True)
+    assert "000001.label is missing" in message
+
+
+def test_inputs_and_ground_truth_are_never_overwritten(lidarkd, tree):
+    before = [(tree / name).read_bytes() for name in (SCAN, LABELS)]
+    lidarkd("predict", tree / SCAN, "--out", (tree / LABELS).parent, fails=True)
+    lidarkd("show", tree / SCAN, "--out", tree / SCAN, fails=True)
+    lidarkd("simulate", "--out", tree, fails=True)
+    assert [(tree / name).read_bytes() for name in (SCAN, LABELS)] == before
+
+
+def test_other_mistakes_are_explained(lidarkd, sample, tmp_path):
+    assert "--device cpu" in lidarkd("evaluate", sample, "--device", "cuda:99", fails=True)
+    assert "no scans in sequence 11" in lidarkd("evaluate", sample, "--split", "test", fails=True)
+    assert "does not exist" in lidarkd("evaluate", sample, "--model", tmp_path, fails=True)
+    (tmp_path / "file").touch()
+    assert "Check that path" in lidarkd("predict", sample, "--out", tmp_path / "file", fails=True)

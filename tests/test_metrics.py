@@ -1,0 +1,31 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from lidarkd_edu.data.scan_files import write_labels
+from lidarkd_edu.data.tree import find_frames
+from lidarkd_edu.metrics import confusion_matrix, score
+from lidarkd_edu.training.evaluation import score_predictions
+
+
+def test_scores_equal_the_official_evaluators(real, golden, tmp_path):
+    official = json.loads((golden / "evaluation.json").read_text())
+    frames = find_frames(real, [8])
+    for frame in frames:
+        rolled = np.roll(np.fromfile(frame.labels, "<u4"), official["shift"])
+        write_labels(frame.prediction(tmp_path / "sequences"), rolled)
+    ours = score_predictions(tmp_path, frames)
+    for name in ("miou", "accuracy", "iou", "scans"):
+        assert getattr(ours, name) == pytest.approx(official[name], abs=1e-8)
+
+
+def test_unlabeled_points_and_absent_classes():
+    truth = torch.tensor([0, 0, 0, 1, 1, -1, -1])
+    guess = torch.tensor([0, 1, -1, 1, 1, 0, 2])
+    scores = score(confusion_matrix(truth, guess, 3), ["a", "b", "absent"], scans=1)
+    assert scores.iou == pytest.approx({"a": 1 / 3, "b": 2 / 3, "absent": 0})
+    assert scores.miou == pytest.approx(1 / 3)
+    assert scores.accuracy == pytest.approx(3 / 4)
+    assert scores.points == {"a": 3, "b": 2, "absent": 0}

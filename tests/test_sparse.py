@@ -1,0 +1,118 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from lidarkd_edu.sparse import products, segments
+from lidarkd_edu.sparse.backend import Backend
+from lidarkd_edu.sparse.conv import InverseConv, StridedConv, SubmanifoldConv
+from lidarkd_edu.sparse.voxels import Voxels
+
+SHAPE = (6, 7, 8)  # Odd and even sides, and one that fills its bits.
+KERNELS = [(3, 3, 3), (1, 3, 3), (3, 1, 3), (3, 1, 1), (1, 3, 1), (1, 1, 3), (5, 5, 5), (1, 1, 1)]
+
+
+@pytest.fixture(params=["by table", "by pairs"], autouse=True)
+def both_ways(request, monkeypatch):
+    monkeypatch.setattr(products, "WIDE", 1 if request.param == "by pairs" else 10**6)
+    monkeypatch.setattr(products, "CPU_CHUNK", 1000)
+    monkeypatch.setattr(products, "ROUND", 16)
+
+
+@pytest.fixture
+def voxels():
+    places = (torch.rand(2, *SHAPE) < 0.3).nonzero()
+    return Voxels.occupied_by(places[:, 1:], places[:, 0], SHAPE)[0]
+
+
+def to_dense(x, voxels):
+    dense = x.new_zeros(2, *voxels.shape, x.shape[1])
+    return dense.index_put((voxels.scan, *voxels.cells.T), x).permute(0, 4, 1, 2, 3)
+
+
+def at(dense, voxels):
+    return dense.permute(0, 2, 3, 4, 1)[(voxels.scan, *voxels.cells.T)]
+
+
+def dense_kernel(conv, kernel=(3, 3, 3)):
+    return conv.weight.unflatten(0, kernel).permute(4, 3, 0, 1, 2)
+
+
+def assert_same_with_gradients(ours, dense, inputs):
+    assert_close(ours, dense, atol=1e-5, rtol=1e-4)
+    upstream = torch.randn_like(ours)
+    gradients = [torch.autograd.grad(out, inputs, upstream) for out in (ours, dense)]
+    assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_submanifold_equals_conv3d(voxels, kernel):
+    conv, x = SubmanifoldConv(3, 5, kernel, bias=True), torch.randn(len(voxels), 3).requires_grad_()
+    torch.nn.init.normal_(conv.bias)
+    dense = F.conv3d(to_dense(x, voxels), dense_kernel(conv, kernel), conv.bias, padding="same")
+    assert_same_with_gradients(conv(x, voxels), at(dense, voxels), [x, *conv.parameters()])
+
+
+@pytest.mark.parametrize("stride", [(2, 2, 2), (2, 2, 1)])
+def test_strided_equals_conv3d(stride):
+    places = (torch.rand(2, *SHAPE) < 0.05).nonzero()  # Sparse enough to leave outputs empty.
+    voxels = Voxels.occupied_by(places[:, 1:], places[:, 0], SHAPE)[0]
+    conv, x = StridedConv(4, stride), torch.randn(len(voxels), 4).requires_grad_()
+    out, coarse = conv(x, voxels)
+    dense = F.conv3d(to_dense(x, voxels), dense_kernel(conv), stride=stride, padding=1)
+    occupied = F.max_pool3d(to_dense(torch.ones(len(voxels), 1), voxels), 3, stride, 1)
+    assert torch.equal(to_dense(torch.ones(len(coarse), 1), coarse), occupied)
+    assert not occupied.all()
+    assert_same_with_gradients(out, at(dense, coarse), [x, conv.weight])
+
+
+@pytest.mark.parametrize("stride", [(2, 2, 2), (2, 2, 1)])
+def test_inverse_equals_conv_transpose3d(voxels, stride):
+    coarse = voxels.strided(stride)[0]
+    conv, x = InverseConv(4, stride), torch.randn(len(coarse), 4).requires_grad_()
+    extra = [(side - 1) % step for side, step in zip(SHAPE, stride, strict=True)]
+    kernel = dense_kernel(conv).transpose(0, 1)
+    dense = F.conv_transpose3d(to_dense(x, coarse), kernel, None, stride, 1, extra)
+    assert_same_with_gradients(conv(x, voxels), at(dense, voxels), [x, conv.weight])
+
+
+@pytest.mark.parametrize("way", ["bfloat16", "no oneDNN"])
+def test_other_arithmetic_gives_nearly_the_same(voxels, way, monkeypatch):
+    conv, x = SubmanifoldConv(8, 8), torch.randn(len(voxels), 8).requires_grad_()
+
+    def run():
+        out = conv(x, voxels)
+        return out, *torch.autograd.grad(out.square().sum(), [x, conv.weight])
+
+    exact = run()
+    monkeypatch.setattr(products, "ONE_DNN", False)
+    with Backend(bfloat16=way == "bfloat16").active():
+        for a, b in zip(run(), exact, strict=True):
+            error = (a - b).norm() / b.norm()
+            assert 1e-4 < error < 1e-2 if way == "bfloat16" else error < 1e-6
+
+
+def test_tables_are_built_once(voxels):
+    assert voxels.neighbours((1, 3, 3)) is voxels.neighbours((1, 3, 3))
+    assert voxels.strided((2, 2, 2)) is voxels.strided((2, 2, 2))
+
+
+@pytest.mark.parametrize("coarsen", [Voxels.pooled, Voxels.strided])
+def test_a_coarse_voxel_contains_its_fine_ones(voxels, coarsen):
+    coarse = coarsen(coarsen(voxels, (2, 2, 2))[0], (2, 2, 1))[0]
+    rows = coarse.containing(voxels)
+    assert torch.equal(coarse.cells[rows], voxels.cells // torch.tensor([4, 4, 2]))
+    assert torch.equal(coarse.scan[rows], voxels.scan)
+
+
+def test_segment_operations_equal_a_loop():
+    x, index = torch.randn(50, 3), torch.randint(6, (50,))
+    weights = segments.segment_softmax(x, index, 7)
+    for group in range(6):
+        rows = x[index == group]
+        assert_close(segments.segment_sum(x, index, 7)[group], rows.sum(0))
+        assert_close(segments.segment_mean(x, index, 7)[group], rows.mean(0))
+        assert_close(segments.segment_max(x, index, 7)[group], rows.amax(0))
+        assert_close(segments.segment_min(x, index, 7)[group], rows.amin(0))
+        assert_close(weights[index == group], rows.softmax(0))
+    assert not segments.segment_max(x, index, 7)[6].any()

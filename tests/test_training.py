@@ -1,0 +1,130 @@
+import json
+import shutil
+from collections import Counter
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from lidarkd_edu import LidarKDError, curves, load_config, train
+from lidarkd_edu.fusion import Fusion
+from lidarkd_edu.losses import forward_kl
+from lidarkd_edu.pooling import GridPool
+from lidarkd_edu.student import Student
+from lidarkd_edu.training.optimizer import orthogonalise, schedule, update_average
+
+
+def short(steps=2, **changes):
+    return load_config("tiny", train={"steps": steps} | changes.pop("train", {}), **changes)
+
+
+def read_log(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def test_all_four_heads_learn(run_folder):
+    log = read_log(run_folder)
+    assert [line["step"] for line in log] == list(range(1, 41))
+    assert {"loss", "seconds", "world_size"} <= log[0].keys()
+    for head in ("student", "image", "sequence", "fused"):
+        losses = [line[f"sup_{head}"] for line in log if f"sup_{head}" in line]
+        assert sum(losses[-5:]) < 0.9 * sum(losses[:5]), head
+    assert json.loads((run_folder / "scores.json").read_text())["accuracy"] > 0.5
+
+
+def test_the_run_keeps_its_config_and_no_teacher(run_folder):
+    assert load_config("paper", run_folder / "config.yaml") == short(40)
+    parts = {name.split(".")[0] for name in load_file(run_folder / "student.safetensors")}
+    assert parts == {"describe", "unet", "head"}
+
+
+def test_a_seed_fixes_the_weights(sample):
+    a, b, c = (
+        train(short(train={"seed": seed}), sample, device="cpu", quiet=True).student.head.weight
+        for seed in (1, 1, 2)
+    )
+    assert torch.equal(a, b) and not torch.equal(a, c)
+
+
+def test_minutes_end_the_run(sample, tmp_path):
+    train(load_config("tiny", train={"minutes": 0.01}), sample, tmp_path, quiet=True)
+    *earlier, last = [line["seconds"] for line in read_log(tmp_path)]
+    assert max(earlier, default=0) <= 0.6 <= last
+
+
+def test_a_learners_own_parts_are_really_used(sample, tmp_path):
+    calls = Counter()
+
+    def counted(name, function):
+        return lambda *args: (calls.update([name]), function(*args))[1]
+
+    class MyPool(GridPool):
+        aggregate = counted("pool", GridPool.aggregate)
+
+    class MyFusion(Fusion):
+        forward = counted("fusion", Fusion.forward)
+
+    parts = {"pool": MyPool, "fusion": MyFusion, "distill": counted("distill", forward_kl)}
+    parts["curves"] = [counted("curves", curves.curve("z-trans"))]
+    train(short(1), sample, tmp_path, quiet=True, **parts)
+    assert calls.keys() == parts.keys()
+    assert "pool, curves, fusion, distill" in (tmp_path / "config.yaml").read_text()
+
+
+@pytest.mark.parametrize("gone", ["00/image_2/000001.png", "00/image_2"])
+def test_scans_with_no_image_train_and_score(tree, gone):
+    path = tree / "sequences" / gone
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    shutil.rmtree(tree / "sequences/08/image_2")
+    run = train(short(3), tree, quiet=True)
+    assert run.steps == 3 and run.scores.scans == 2
+
+
+def test_workers_give_the_same_batches(sample):
+    a, b = (
+        train(short(train={"workers": n}), sample, device="cpu", quiet=True).student.head.weight
+        for n in (0, 1)
+    )
+    torch.testing.assert_close(a, b, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("fault", ["interrupt", "nan"])
+def test_a_stopped_run_keeps_a_sound_student(sample, tmp_path, fault):
+    def distill(student, teacher):
+        if len(read_log(tmp_path)) < 2:
+            return forward_kl(student, teacher)
+        if fault == "interrupt":
+            raise KeyboardInterrupt
+        return student.sum() * torch.nan
+
+    with pytest.raises(KeyboardInterrupt if fault == "interrupt" else LidarKDError) as caught:
+        train(short(9), sample, tmp_path, distill=distill, quiet=True)
+    assert fault == "interrupt" or "distill_sequence" in str(caught.value)
+    assert all(value.isfinite().all() for value in Student.load(tmp_path).state_dict().values())
+
+
+def test_a_run_is_never_overwritten(sample, run_folder):
+    before = (run_folder / "student.safetensors").read_bytes()
+    with pytest.raises(LidarKDError, match="already holds a run"):
+        train(short(), sample, run_folder)
+    assert (run_folder / "student.safetensors").read_bytes() == before
+
+
+def test_the_schedule_rises_then_falls_to_zero():
+    assert [schedule(p, 0.2) for p in (0, 0.2, 0.6, 1)] == pytest.approx([0.1, 1, 0.5, 0])
+
+
+@pytest.mark.parametrize("shape", [(40, 8), (8, 40)])
+def test_orthogonalising_keeps_directions_and_evens_their_sizes(shape):
+    G = torch.randn(shape) * torch.logspace(0, -1, shape[1])
+    U, _, Vh = torch.linalg.svd(G, full_matrices=False)
+    core = U.T @ orthogonalise(G) @ Vh.T
+    assert (core - core.diag().diag()).abs().max() < 1e-3
+    assert core.diag().min() > 0.6 and core.diag().max() < 1.25
+
+
+def test_the_average_includes_running_statistics():
+    average, current = torch.nn.BatchNorm1d(1), torch.nn.BatchNorm1d(1)
+    current.running_mean += 8
+    update_average(average, current, window=4)
+    assert average.running_mean == 2
