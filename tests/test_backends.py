@@ -11,6 +11,7 @@ import torch
 from torch.testing import assert_close
 
 from lidarkd_edu import LidarKDError, Segmenter, load_config, train
+from lidarkd_edu.batch import Batch
 from lidarkd_edu.data.scan_files import read_scan
 from lidarkd_edu.data.tree import find_frames
 from lidarkd_edu.model import LidarKD
@@ -114,3 +115,16 @@ def test_a_missing_torch_scatter_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch_scatter", None)
     with pytest.raises(LidarKDError, match="--segments torch"):
         Segmenter.load(segments="torch-scatter")
+
+
+@needs_spconv
+def test_the_benchmarks_peer_does_the_same_work(samples):
+    from benchmarks.cylinder3d_peer import PublishedPipeline
+    from benchmarks.students import random_cylinder3d
+
+    student, points = random_cylinder3d(4, samples[0].points), samples[0].points
+    with torch.no_grad(), spconv_engine._one_thread_on_cpu(student.head.weight):
+        logits, voxel = student(Batch.of_points(torch.from_numpy(points)))
+        theirs = PublishedPipeline(student)(points)
+    assert len(np.unique(theirs)) > 5
+    assert (logits.argmax(1)[voxel].numpy() == theirs).mean() > 0.99

@@ -13,6 +13,7 @@ from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.data.pasting import ObjectBank
 from lidarkd_edu.data.preparation import fit_ground
 from lidarkd_edu.data.sample import read_sample
+from lidarkd_edu.data.simulator import simulate, simulate_scan
 from lidarkd_edu.data.tree import find_frames
 
 NAMES = [c.name for c in SEMANTIC_KITTI]
@@ -62,18 +63,22 @@ def test_calibration_as_people_save_it(tree):
             read_projection(path)
 
 
-def test_real_points_land_on_their_objects(real):
-    scan = read_sample(find_frames(real, [7])[0], load_config("tiny"), camera=True)
-    seen, rgb = scan.where(scan.pixels[:, 0] >= 0), scan.photo.rgb.numpy().astype(float)
-    assert 0.14 < len(seen.points) / len(scan.points) < 0.18
+def test_pairs_land_on_the_object_that_the_simulated_camera_saw(tmp_path):
+    frame = find_frames(simulate(tmp_path, scans=1), [0])[0]
+    scan = simulate_scan(5, columns=512)
+    scan.points.tofile(frame.scan)
+    scan.labels.tofile(frame.labels)
+    paired = read_sample(frame, load_config("tiny"), camera=True)
+    paired = paired.where(paired.pixels[:, 0] >= 0)
+    assert (to_indices(scan.pixel_labels[tuple(paired.pixels.T)]) == paired.labels).mean() > 0.9
 
-    def colour_spread_in_classes(shift):
-        colours = np.roll(rgb, shift, axis=(1, 2))[:, seen.pixels[:, 0], seen.pixels[:, 1]]
-        groups = [colours[:, seen.labels == label] for label in np.unique(seen.labels)]
-        return sum(group.var(1).sum() * group.shape[1] for group in groups)
 
-    missed = [colour_spread_in_classes(shift) for shift in [(30, 0), (0, 60), (0, -60)]]
-    assert colour_spread_in_classes((0, 0)) < min(missed)
+def test_a_sixth_of_each_real_scan_is_in_view(real):
+    for sequence in (0, 3, 7):  # One of each image size.
+        scan = read_sample(find_frames(real, [sequence])[0], load_config("tiny"), camera=True)
+        seen = scan.pixels[:, 0] >= 0
+        assert 0.13 < seen.mean() < 0.19
+        assert np.corrcoef(scan.azimuth[seen], scan.pixels[seen, 1])[0, 1] < -0.99  # Left is left.
 
 
 def test_the_ground_is_found_under_clutter():

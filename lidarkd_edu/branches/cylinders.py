@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lidarkd_edu.batch import Batch
+from lidarkd_edu.branches.chunks import in_chunks
 from lidarkd_edu.config import GridConfig
 from lidarkd_edu.sparse.norm import BatchNorm
 from lidarkd_edu.sparse.segments import segment_max
@@ -58,7 +59,5 @@ class PointNetwork(nn.Module):
         """Points (N, 4) -> voxel features (V, 16)."""
         offset = part.c - part.centres()[:, part.index]
         features = torch.cat([offset.T, part.c.T, points[:, :2], points[:, 3:]], dim=1)
-        # Evaluation treats each point alone, so a CPU can take as many as fit its cache.
-        chunks = features.split(4096) if features.is_cpu and not self.training else [features]
-        h = torch.cat([self.mlp(chunk) for chunk in chunks])
+        h = in_chunks(self.mlp, features)
         return self.compress(segment_max(h, part.index, len(part.voxels)))

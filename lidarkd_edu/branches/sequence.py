@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lidarkd_edu.batch import Batch
+from lidarkd_edu.branches.chunks import in_chunks
 from lidarkd_edu.config import SequenceConfig
 from lidarkd_edu.curves import Curve
 from lidarkd_edu.pooling import Pool
@@ -61,7 +62,7 @@ class Block(nn.Module):
         Q, K, V = self.qkv(patches.split(x)).chunk(3, dim=2)
         attended = patches.merge(patch_attention(Q, K, V, self.heads, patches.mask))
         x = x + self._drop(self.out(attended))
-        return x + self._drop(self.mlp(x))
+        return x + self._drop(in_chunks(self.mlp, x))
 
     def _drop(self, x: Tensor) -> Tensor:
         if not (self.training and self.drop_path):

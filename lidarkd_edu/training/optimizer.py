@@ -61,7 +61,7 @@ def new_optimizers(
     matrices = {p for p in student_trunk.parameters() if config.optimizer == "muon" and p.dim() > 1}
     weights = [p for p in model.parameters() if p.requires_grad]
     rest = [p for p in weights if p not in matrices]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in rest if p.dim() > 1]},
         {"params": [p for p in rest if p.dim() <= 1], "weight_decay": 0.0},
     ]

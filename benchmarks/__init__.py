@@ -1,0 +1,1 @@
+"""Times this library beside its peers, in one run: `python -m benchmarks --help`."""
