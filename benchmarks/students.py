@@ -33,6 +33,7 @@ def paper_student(scans: dict[str, np.ndarray], trained: Path | None) -> Iterato
     from benchmarks.cylinder3d_peer import PublishedPipeline
 
     student = Student.load(trained) if trained else random_cylinder3d(32, scans["simulated"][::8])
+    caveat = "" if trained else " (untrained)"
     ours = [Segmenter(student, "cpu", precision=p) for p in ("float32", "bfloat16")]
     for name, points in scans.items():
         works = [partial(segment, points) for segment in (PublishedPipeline(student), *ours)]
@@ -47,7 +48,7 @@ def paper_student(scans: dict[str, np.ndarray], trained: Path | None) -> Iterato
         yield Row(
             f"`paper` student, bfloat16, {name}",
             duration(peer), duration(half),
-            f"{peer / half:.2f}x faster; {same:.2%} of {'its' if trained else 'UNTRAINED'} labels stay",
+            f"{peer / half:.2f}x faster; {same:.2%} of labels stay{caveat}",
             "2x; 99.5%", share_of_ceiling(flop, half, torch.bfloat16),
         )  # fmt: skip
 

@@ -69,6 +69,18 @@ def simulate(
 
 
 @app.command()
+def download(out: Annotated[Path, Option(help="Folder to fill; run again to resume.")]) -> None:
+    """Fetch 45 real labelled scans and the ResNet34 weights (234 MB), to then work offline."""
+    from lidarkd_edu.data import download
+    from lidarkd_edu.training.report import progress_bar
+
+    print(download.LICENCE, flush=True)
+    with progress_bar("Downloading", quiet=False) as show:
+        fetched = download.download(out, show)
+    print(f"{out} is complete, and every hash is right. Files fetched now: {fetched}.")
+
+
+@app.command()
 def train(
     out: Annotated[Path, Option(help="A new folder for the run.")],
     data: Annotated[Path | None, Argument(help=TREE, show_default="the simulated sample")] = None,

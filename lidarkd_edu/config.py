@@ -81,6 +81,8 @@ class ImageConfig(Section):
     """ImageNet's ResNet34. If false, a random ResNet of the `widths` and `depths` below."""
     widths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (64, 128, 256, 512)
     depths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (3, 4, 6, 3)
+    weights: Annotated[str, Field(pattern=r"\.safetensors$")] | None = None
+    """A file of those weights. Unset, they come from the data's folder if there, else online."""
     frozen: bool = False
     """Train the decoder only. Images are then not augmented, and their features are kept."""
     stem_stride: Literal[1, 2] = 1
@@ -157,6 +159,9 @@ class AugmentationConfig(Section):
     """The share of samples that get LaserMix or PolarMix."""
     paste: NonNegativeInt = 0
     """How many rare objects to paste into each sample."""
+    simulated_scans: NonNegativeInt = 0
+    simulated_share: Fraction = 0.0
+    """So many simulated scans lend objects to pasting, and make up this share of the samples."""
     scale: float = Field(default=0.05, ge=0, lt=1)
     intensity: float = Field(default=0.1, ge=0, lt=1)
     """Sizes and intensities change by up to these shares."""

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lidarkd_edu.serialization import Tokens
-from lidarkd_edu.sparse.norm import BatchNorm
+from lidarkd_edu.sparse.norm import norm_and_gelu
 from lidarkd_edu.sparse.segments import segment_max, segment_mean, segment_softmax, segment_sum
 
 Pool = Callable[[int, int, int], nn.Module]
@@ -61,13 +61,13 @@ class GridPool(nn.Module):
         super().__init__()
         self.stage = stage
         self.linear = nn.Linear(in_width, out_width)
-        self.norm = BatchNorm(out_width, eps=1e-3, momentum=0.01)
+        self.activation = norm_and_gelu(out_width)
 
     def forward(self, x: Tensor, tokens: Tokens) -> tuple[Tensor, Tokens, Tensor]:
         """Pool x (N, C_in). Returns (M, C_out), the M coarse tokens, and each token's cell (N,)."""
         coarse, cell = merge_cells(tokens, self.levels(tokens))
         pooled = self.aggregate(self.linear(x), cell, len(coarse.z))
-        return F.gelu(self.norm(pooled)), coarse, cell
+        return self.activation(pooled), coarse, cell
 
     def levels(self, tokens: Tokens) -> Tensor:
         """Choose the size of each token's cell (N,): 2^level base cells a side."""

@@ -32,20 +32,32 @@ def choose_backend(
             f"There is no engine '{engine}' with segments '{segments}'. Engines are auto, torch "
             "and spconv. Segments are torch and torch-scatter."
         )
-    if segments == "torch-scatter":
-        try:
-            import_module("torch_scatter")
-        except (ImportError, OSError) as error:
-            raise LidarKDError(
-                f"torch-scatter does not load: {error}. Install the build that matches your torch, "
-                "or use --segments torch, which gives the same results."
-            ) from None
+    if segments == "torch-scatter" and (obstacle := _scatter_obstacle()):
+        raise LidarKDError(f"{obstacle} Or use --segments torch, which gives the same results.")
     if engine == "torch" or (engine == "auto" and device.type != "cuda"):
         return Backend("torch", segments)
     obstacle = spconv_engine.obstacle(device, training)
     if obstacle and engine == "spconv":
         raise LidarKDError(f"{obstacle} Or use --engine torch, which gives the same results.")
     return Backend("torch" if obstacle else "spconv", segments)
+
+
+def installed_backends() -> list[Backend]:
+    """Plain torch, and each optional library that can run a forward pass on this CPU."""
+    backends = [Backend()]
+    if not spconv_engine.obstacle(torch.device("cpu"), training=False):
+        backends.append(Backend(engine="spconv"))
+    if not _scatter_obstacle():
+        backends.append(Backend(segments="torch-scatter"))
+    return backends
+
+
+def _scatter_obstacle() -> str | None:
+    try:
+        import_module("torch_scatter")
+    except (ImportError, OSError) as error:  # OSError: it was built for another torch.
+        return f"torch-scatter does not load: {error}. Install the build that matches your torch."
+    return None
 
 
 def use_bfloat16(precision: Precision, device: torch.device, worthwhile: bool) -> bool:

@@ -39,7 +39,11 @@ class Student(nn.Module):
         super().__init__()
         self.blueprint = blueprint
         config = blueprint.student
-        self.describe = CellStatistics() if config.features == "statistics" else PointNetwork()
+        self.describe = (
+            CellStatistics(blueprint.preparation.sensor_height)
+            if config.features == "statistics"
+            else PointNetwork()
+        )
         self.unet = (
             ResidualUNet(self.describe.width, config.widths, config.depth)
             if config.blocks == "residual"

@@ -5,6 +5,7 @@ from typing import Any
 import timm
 import torch
 import torch.nn.functional as F
+from safetensors import SafetensorError
 from timm.models.resnet import BasicBlock, ResNet
 from torch import Tensor, nn
 
@@ -22,9 +23,15 @@ def new_resnet(config: ImageConfig) -> Any:
     """ResNet34 with ImageNet's weights, or a random ResNet of any size, with no classifier."""
     if not config.pretrained:
         return ResNet(BasicBlock, config.depths, channels=config.widths, num_classes=0)
+    source = {"file": config.weights} if config.weights else {}
     try:
-        return timm.create_model(WEIGHTS, pretrained=True, num_classes=0)
-    except (OSError, RuntimeError) as error:
+        return timm.create_model(WEIGHTS, True, pretrained_cfg_overlay=source, num_classes=0)
+    except (OSError, RuntimeError, SafetensorError) as error:
+        if config.weights:
+            raise LidarKDError(
+                f"{config.weights} is missing, cut short, or not the weights of {WEIGHTS}. "
+                "Delete it and run `lidarkd download` again."
+            ) from error
         raise LidarKDError(
             f"The ImageNet weights timm/{WEIGHTS} could not be fetched from huggingface.co "
             f"({type(error).__name__}). Connect once, or train with --teachers sequence."

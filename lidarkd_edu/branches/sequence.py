@@ -14,7 +14,7 @@ from lidarkd_edu.curves import Curve
 from lidarkd_edu.pooling import Pool
 from lidarkd_edu.serialization import DEPTH, Patches, Tokens, patch_attention, quantise, tokenize
 from lidarkd_edu.sparse.conv import SubmanifoldConv
-from lidarkd_edu.sparse.norm import BatchNorm
+from lidarkd_edu.sparse.norm import gelu, norm_and_gelu
 from lidarkd_edu.sparse.segments import segment_mean
 from lidarkd_edu.sparse.voxels import Voxels
 
@@ -53,7 +53,7 @@ class Block(nn.Module):
         self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.out = nn.Linear(width, width)
         self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), gelu(), nn.Linear(4 * width, width)
         )
 
     def forward(self, x: Tensor, layout: Layout, patches: Patches) -> Tensor:
@@ -80,17 +80,13 @@ class Stage(nn.ModuleList):
         return x
 
 
-def _activate(width: int) -> nn.Sequential:
-    return nn.Sequential(BatchNorm(width, eps=1e-3, momentum=0.01), nn.GELU())
-
-
 class Unpool(nn.Module):
     """Copy each cell's features back to its tokens, and add the encoder's."""
 
     def __init__(self, in_width: int, skip_width: int, out_width: int) -> None:
         super().__init__()
-        self.coarse = nn.Sequential(nn.Linear(in_width, out_width), _activate(out_width))
-        self.skip = nn.Sequential(nn.Linear(skip_width, out_width), _activate(out_width))
+        self.coarse = nn.Sequential(nn.Linear(in_width, out_width), norm_and_gelu(out_width))
+        self.skip = nn.Sequential(nn.Linear(skip_width, out_width), norm_and_gelu(out_width))
 
     def forward(self, x: Tensor, skip: Tensor, cell: Tensor) -> Tensor:
         """x (M, C_in), skip (N, C_skip) and each token's cell (N,) -> (N, C_out)."""
@@ -121,7 +117,7 @@ class SequenceBranch(nn.Module):
         self.config, self.curves = config, curves
         widths, decoder_widths = config.widths, config.decoder_widths
         self.stem = SubmanifoldConv(4, widths[0], (config.stem_kernel,) * 3)
-        self.stem_activation = _activate(widths[0])
+        self.stem_activation = norm_and_gelu(widths[0])
         self.pools = nn.ModuleList(pool(a, b, s) for s, (a, b) in enumerate(pairwise(widths), 1))
         self.encoder = _stages(widths, config.depths, config, decoder=False)
         self.unpools = nn.ModuleList(

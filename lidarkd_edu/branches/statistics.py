@@ -14,8 +14,15 @@ from lidarkd_edu.sparse.norm import BatchNorm
 from lidarkd_edu.sparse.voxels import Triple
 
 TALL = 2**16
-CONTEXTS: tuple[Triple, ...] = ((2, 2, 2), (1, 1, TALL), (4, 4, TALL), (16, 16, TALL))
-"""The cells around a voxel, in voxels along ρ, φ and z: one block, and three whole columns."""
+CONTEXTS: tuple[Triple, ...] = (
+    (2, 2, 2),
+    (4, 4, 4),
+    (1, 16, 4),
+    (1, 1, TALL),
+    (4, 4, TALL),
+    (16, 16, TALL),
+)
+"""The cells around a voxel, in voxels along ρ, φ and z: two blocks, an arc and three columns."""
 
 
 @dataclass(frozen=True)
@@ -54,21 +61,24 @@ class Summary:
 class CellStatistics(nn.Module):
     """Describe each voxel by its own points and by those of the cells around it."""
 
-    width = 11 + 9 * len(CONTEXTS)
+    width = 12 + 9 * len(CONTEXTS)
 
-    def __init__(self) -> None:
+    def __init__(self, sensor_height: float) -> None:
         super().__init__()
+        self.sensor_height = sensor_height
         self.norm = BatchNorm(self.width)
 
     def forward(self, points: Tensor, part: Partition) -> Tensor:
-        """Points (N, 4) -> voxel features (V, 47)."""
+        """Points (N, 4) -> voxel features (V, 66)."""
         values = torch.cat([part.c, points.T[3:]])
         extent = torch.stack([values[2], -values[2]])
         each_point = Summary(torch.ones_like(values[0]), values, values.new_zeros(()), extent)
         own = each_point.pooled(part.index, len(part.voxels))
         rho, _, z, _ = own.mean
         offset = ((own.mean[:3] - part.centres()) / part.step).clamp_(-1, 1)
-        features = [own.describe(), offset, torch.stack([rho.log1p(), z.clamp(-10, 10)])]
+        near_ground = (4 * (z + self.sensor_height)).tanh()  # Magnifies the height of a kerb.
+        place = torch.stack([rho.log1p(), z.clamp(-10, 10), near_ground])
+        features = [own.describe(), offset, place]
         for stride in CONTEXTS:
             cells, index = part.voxels.pooled(stride)
             around = own.pooled(index, len(cells))

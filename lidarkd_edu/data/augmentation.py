@@ -59,7 +59,8 @@ def move_points(sample: Sample, config: AugmentationConfig, rng: Generator) -> S
     size = 1 + rng.uniform(-config.scale, config.scale)
     brightness = 1 + rng.uniform(-config.intensity, config.intensity)
     scale = np.array([size, size * rng.choice([-1, 1]), 1, brightness], dtype=np.float32)
-    shift = np.array([*rng.normal(0, 0.1, 3), 0], dtype=np.float32)
+    # Little in z: preparation has found the ground, and a kerb is only 10 cm high.
+    shift = rng.normal(0, [0.1, 0.1, 0.02, 0]).astype(np.float32)
     return replace(sample, points=sample.points * scale + shift)
 
 

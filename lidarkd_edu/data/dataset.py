@@ -1,6 +1,7 @@
 """The stream of training batches."""
 
 import numpy as np
+import torch
 from numpy.random import Generator
 from torch.utils.data import Dataset
 
@@ -8,10 +9,12 @@ from lidarkd_edu.batch import Batch
 from lidarkd_edu.config import Config
 from lidarkd_edu.data.augmentation import laser_mix, move_points, polar_mix, sector, vary_photo
 from lidarkd_edu.data.calibration import read_projection
-from lidarkd_edu.data.classes import to_indices
+from lidarkd_edu.data.classes import SEMANTIC_KITTI, to_indices
 from lidarkd_edu.data.pasting import ObjectBank
+from lidarkd_edu.data.preparation import prepare
 from lidarkd_edu.data.sample import Sample, collate, read_sample
 from lidarkd_edu.data.scan_files import read_labels
+from lidarkd_edu.data.simulator import simulate_scan
 from lidarkd_edu.data.tree import Frame
 from lidarkd_edu.errors import LidarKDError
 
@@ -36,11 +39,10 @@ class TrainingBatches(Dataset[Batch]):
 
         survey = np.unique(np.linspace(0, len(frames) - 1, FEW_FRAMES).round().astype(int)).tolist()
         self.frequency = class_frequency([frames[i] for i in survey], config)
-        self.bank = None
-        if config.augmentation.paste:
-            rare = np.flatnonzero(self.frequency < RARE).tolist()
-            samples = (self.read(i, camera=False) for i in survey)
-            self.bank = ObjectBank(samples, rare, -config.preparation.sensor_height)
+        # A few scans may lack whole classes. The simulator has SemanticKITTI's, and no others.
+        n_simulated = config.augmentation.simulated_scans * (config.classes == SEMANTIC_KITTI)
+        self.simulated = [_simulated(number, config) for number in range(n_simulated)]
+        self.bank = self._collect_objects(survey) if config.augmentation.paste else None
 
     def __getitem__(self, step: int) -> Batch:
         seed, size = self.config.train.seed, self.config.train.batch_size
@@ -49,7 +51,11 @@ class TrainingBatches(Dataset[Batch]):
             epoch, place = divmod(number, len(self.frames))
             index = np.random.default_rng([seed, 0, epoch]).permutation(len(self.frames))[place]
             rng = np.random.default_rng([seed, 1, number])
-            samples.append(self.augment(self.read(int(index), camera=True), rng))
+            if self.simulated and rng.random() < self.config.augmentation.simulated_share:
+                scan = self.simulated[rng.integers(len(self.simulated))]
+            else:
+                scan = self.read(int(index), camera=True)
+            samples.append(self.augment(scan, rng))
         return collate(samples)
 
     def augment(self, original: Sample, rng: Generator) -> Sample:
@@ -77,6 +83,22 @@ class TrainingBatches(Dataset[Batch]):
         if index not in self.kept:
             self.kept[index] = read_sample(self.frames[index], self.config, self.config.uses_image)
         return self.kept[index]
+
+    def _collect_objects(self, survey: list[int]) -> ObjectBank:
+        ground_z = -self.config.preparation.sensor_height
+        rare = np.flatnonzero(self.frequency < RARE).tolist()
+        bank = ObjectBank((self.read(i, camera=False) for i in survey), rare, ground_z)
+        bank.add(ObjectBank(self.simulated, [c for c in rare if c in self.things], ground_z))
+        return bank
+
+
+def _simulated(number: int, config: Config) -> Sample:
+    # Streets that are not in the simulated sample, at its resolution and at KITTI's in turn.
+    scan = simulate_scan(seed=10**6 + number, columns=1024 << number % 2)
+    points, has_return = prepare(torch.from_numpy(scan.points), config.preparation)
+    return Sample.without_camera(
+        points.contiguous().numpy(), to_indices(scan.labels[has_return.numpy()])
+    )
 
 
 def class_frequency(frames: list[Frame], config: Config) -> np.ndarray:

@@ -37,6 +37,12 @@ class ObjectBank:
                             Sample.without_camera(found.points, found.labels)
                         )
 
+    def add(self, other: "ObjectBank") -> None:
+        """Add another bank's objects. In a class that both have, each is drawn about as often."""
+        for label, theirs in other.objects.items():
+            own = self.objects.get(label, [])
+            self.objects[label] = own * max(round(len(theirs) / max(len(own), 1)), 1) + theirs
+
     def paste(self, sample: Sample, count: int, rng: Generator) -> Sample:
         """Stand `count` objects on the sample's ground, with each class equally likely."""
         ground = sample.where(np.abs(sample.points[:, 2] - self.ground_z) < 0.3)

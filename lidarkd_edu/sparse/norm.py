@@ -1,4 +1,4 @@
-"""Batch normalisation for lists of points or voxels, which can be very short."""
+"""Normalisation and activation for lists of points or voxels, whose length always varies."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -13,3 +13,13 @@ class BatchNorm(nn.BatchNorm1d):
         return F.batch_norm(
             x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
         )
+
+
+def gelu() -> nn.GELU:
+    """GELU by tanh, within 0.0005 of the exact one, which a CPU compiles anew for each length."""
+    return nn.GELU(approximate="tanh")
+
+
+def norm_and_gelu(width: int) -> nn.Sequential:
+    """What follows a change of resolution in the sequence branch."""
+    return nn.Sequential(BatchNorm(width, eps=1e-3, momentum=0.01), gelu())

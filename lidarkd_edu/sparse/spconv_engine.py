@@ -120,7 +120,7 @@ def _spconv() -> Any:
     # spconv uses old torch names, and a user can do nothing about the warnings that follow.
     logging.getLogger("torch.fx._symbolic_trace").addFilter(lambda r: "is_fx_tracing" not in r.msg)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", (FutureWarning))
+        warnings.simplefilter("ignore")
         import spconv.pytorch
 
     return spconv.pytorch

@@ -18,7 +18,7 @@ from lidarkd_edu.config import Config
 from lidarkd_edu.curves import Curve
 from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.data.simulator import sample_folder
-from lidarkd_edu.data.tree import SPLITS, find_frames, labelled, require_frames
+from lidarkd_edu.data.tree import SPLITS, find_frames, labelled, require_frames, sequences_folder
 from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.files import write_whole
 from lidarkd_edu.fusion import MakeFusion
@@ -79,7 +79,7 @@ def train(
     batches = TrainingBatches(frames, config)
 
     torch.manual_seed(config.train.seed)
-    model = LidarKD(config, pool, curves, fusion).to(on)
+    model = LidarKD(_with_local_weights(config, data), pool, curves, fusion).to(on)
     trainer = Trainer(model, new_loss(config.loss, batches.frequency, on, distill))
     camera = f", {batches.n_images} with an image" if config.uses_image else ""
     say(f"Training on {len(frames)} scans of {source}{camera}.", quiet)
@@ -135,6 +135,16 @@ def _steps(
         yield progress, {"step": step, "seconds": round(seconds, 3), "world_size": 1, **report}
         if progress >= 1:
             return
+
+
+def _with_local_weights(config: Config, data: Path) -> Config:
+    """Use the ResNet34 weights that `lidarkd download` put beside the scans, if it did."""
+    file = sequences_folder(data).resolve().parent / "resnet34.a1_in1k.safetensors"
+    if config.image.weights or not file.exists():
+        return config
+    return config.model_copy(
+        update={"image": config.image.model_copy(update={"weights": str(file)})}
+    )
 
 
 def _write_config(out: Path, config: Config, own_parts: list[str]) -> None:

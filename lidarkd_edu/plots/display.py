@@ -1,0 +1,34 @@
+"""One notebook output in three forms: live for JupyterLab, a PNG for GitHub, and a caption."""
+
+import json
+import sys
+from base64 import b64encode
+from io import BytesIO
+
+import plotly.graph_objects as go
+from matplotlib.figure import Figure
+from PIL import Image
+
+PLOTLY = "application/vnd.plotly.v1+json"
+
+
+def new_figure(width: float = 7.0, height: float = 3.2) -> Figure:
+    """A matplotlib figure, of a size in inches, that needs no display."""
+    return Figure(figsize=(width, height), dpi=100, layout="constrained")
+
+
+def display_figure(still: Figure, caption: str, live: go.Figure | None = None) -> None:
+    """Show a figure. Its caption is what screen readers, and the notebook tests, see of it."""
+    from IPython.display import display
+
+    if live is not None and "google.colab" in sys.modules:
+        live.show(renderer="colab")
+        return
+    drawn, png = BytesIO(), BytesIO()
+    still.savefig(drawn, format="png")
+    # 256 colours are enough for a plot, and make the notebook a third of the size.
+    Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(png, "png")
+    forms = {"image/png": b64encode(png.getvalue()).decode(), "text/plain": caption}
+    if live is not None:
+        forms[PLOTLY] = json.loads(live.to_json())
+    display(forms, raw=True)
