@@ -141,7 +141,9 @@ def predict(
 def evaluate(
     data: Annotated[Path, Argument(help=TREE)],
     model: Model = None,
-    predictions: Annotated[Path | None, Option(help="Or score the files in this folder.")] = None,
+    predictions: Annotated[
+        Path | None, Option(help="Score these files, by the model's classes.")
+    ] = None,
     split: Annotated[Split, Option(help="valid is sequence 08.")] = "valid",
     as_json: Annotated[bool, Option("--json", help="Print only JSON, with fractions.")] = False,
     device: Device = None,
@@ -152,15 +154,15 @@ def evaluate(
     """Score a student, or files of predictions, as the SemanticKITTI benchmark does."""
     from lidarkd_edu.data.tree import SPLITS, require_frames
 
-    if model and predictions:
-        raise LidarKDError("--model and --predictions both say what to score. Give one of them.")
     frames = require_frames(data, SPLITS[split], need_labels=True)
 
     from lidarkd_edu.segmenter import Segmenter
+    from lidarkd_edu.student import Student
     from lidarkd_edu.training import evaluation, report
 
     if predictions:
-        scores = evaluation.score_predictions(predictions, frames, quiet=as_json)
+        classes = Student.load(model).blueprint.classes
+        scores = evaluation.score_predictions(predictions, frames, classes, quiet=as_json)
     else:
         segmenter = Segmenter.load(model, device, engine, segments, precision)
         scores = evaluation.score_model(segmenter, frames, quiet=as_json)

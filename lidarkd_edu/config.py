@@ -86,6 +86,7 @@ class ImageConfig(Section):
     frozen: bool = False
     """Train the decoder only. Images are then not augmented, and their features are kept."""
     stem_stride: Literal[1, 2] = 1
+    """ResNet's own is 2. With 1 the features are twice as fine, at four times the cost."""
     decoder_width: PositiveInt = 64
     crop: tuple[PositiveInt, PositiveInt] = (320, 480)
     """Height and width of the part of an image that an unfrozen encoder sees."""
@@ -93,8 +94,10 @@ class ImageConfig(Section):
 
 class SequenceConfig(Section):
     grid_size: PositiveFloat = 0.05
+    """Metres. One point of each cell becomes a token, and patches hold `patch_size` tokens."""
     patch_size: PositiveInt = 1024
     pooling: Literal["grid", "dynamic", "dynamic-range"] = "dynamic"
+    """GridPool, D-GridPool, or D-GridPool with spacing divided by range."""
     widths: Counts = Field(default=(32, 64, 128, 256, 512), min_length=2)
     depths: Counts = (2, 2, 2, 6, 2)
     decoder_widths: Counts = (64, 64, 128, 256)
@@ -103,6 +106,7 @@ class SequenceConfig(Section):
     """Channels for each attention head."""
     stem_kernel: Literal[1, 3, 5] = 5
     drop_path: float = Field(default=0.3, ge=0, lt=1)
+    """The chance that a token skips a layer in training, at the deepest block."""
 
     @model_validator(mode="after")
     def _stages_match(self) -> "SequenceConfig":
@@ -141,13 +145,17 @@ class LossConfig(Section):
     lambda_r: NonNegativeFloat = 1.0
     lambda_s: NonNegativeFloat = 1.0
     lambda_fused: NonNegativeFloat = 1.0
+    """The weights of the supervised loss of the student, image, sequence and fused heads."""
     alpha: NonNegativeFloat = 0.05
+    """The weight of distillation. With 0, the teachers train but do not teach."""
     temperature: PositiveFloat = 1.0
+    """Above 1, it softens both sides of each KL term."""
     kl: Literal["forward", "reverse"] = "forward"
     """Forward is KL(teacher ‖ student). Reverse is the paper's KL(student ‖ teacher)."""
     distill_fused: bool = True
     """Whether the fused head teaches too."""
     lovasz: NonNegativeFloat = 1.0
+    """The weight of Lovász-softmax beside each head's cross-entropy."""
     class_weight_power: NonNegativeFloat = 1 / 3
     """Cross-entropy weighs a class by its frequency to the power of minus this."""
 
@@ -179,9 +187,11 @@ class TrainConfig(Section):
     learning_rate: PositiveFloat = 0.002
     weight_decay: NonNegativeFloat = 0.01
     warmup: Fraction = 0.04
+    """The share of the run over which the learning rate rises. Then it falls along a cosine."""
     average: Fraction = 0.05
     """The saved weights are a moving average over about this last share of the steps."""
     workers: NonNegativeInt = 0
+    """Processes that load data. With 0, the training process does."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     sequences: tuple[NonNegativeInt, ...] | None = None
     """Train on these sequences, in place of the official training split."""
@@ -230,7 +240,7 @@ def load_config(
     if preset not in get_args(Preset):
         raise LidarKDError(f"There is no preset {preset!r}. Choose one of {get_args(Preset)}.")
     settings = _read_yaml(CONFIGS / f"{preset}.yaml")
-    for layer in (_read_yaml(Path(file)) if file else {}, changes):
+    for layer in (_read_yaml(Path(file).expanduser()) if file else {}, changes):
         train = layer.get("train")
         if isinstance(train, dict) and train.keys() & {"steps", "minutes", "epochs"}:
             # A newly given length replaces the earlier one, whatever its unit.

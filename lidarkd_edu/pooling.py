@@ -38,7 +38,7 @@ def dynamic_levels(tokens: Tokens, d: Tensor, stage: int) -> Tensor:
     by_score = segment_mean(d, region, len(size)).argsort(stable=True)
     ranked = by_score[scan[by_score].argsort(stable=True)]  # Scan by scan, densest region first.
 
-    n = tokens.scan.bincount()
+    n = segment_sum(size, scan, len(tokens.counts))
     b = size[ranked].cumsum(0) - size[ranked] - (n.cumsum(0) - n)[scan]
     level = stage - 1 + 3 * b // n[scan]
     return torch.empty_like(level).scatter_(0, ranked, level)[region]

@@ -75,7 +75,7 @@ class Student(nn.Module):
     @classmethod
     def load(cls, model: Path | str | None = None) -> "Student":
         """Read a student's file, or that of a run folder, or by default the shipped one."""
-        path = SHIPPED if model is None else Path(model)
+        path = SHIPPED if model is None else Path(model).expanduser()
         path = path / FILE_NAME if path.is_dir() else path
         cure = f"Give a finished run's folder, or its {FILE_NAME}."
         if not path.is_file():

@@ -128,3 +128,13 @@ def test_other_mistakes_are_explained(lidarkd, sample, tmp_path):
     assert "does not exist" in lidarkd("evaluate", sample, "--model", tmp_path, fails=True)
     (tmp_path / "file").touch()
     assert "Check that path" in lidarkd("predict", sample, "--out", tmp_path / "file", fails=True)
+
+
+def test_one_sequence_is_predicted_and_scored_by_its_models_classes(lidarkd, sample, tmp_path):
+    config, run, out = tmp_path / "two.yaml", tmp_path / "run", tmp_path / "out"
+    config.write_text("classes: [{name: flat, raw_ids: [40, 48]}, {name: tall, raw_ids: [50]}]")
+    lidarkd("train", sample, "--out", run, "--preset", "tiny", "--steps", 2, "--config", config)
+    lidarkd("predict", sample / "sequences/08", "--out", out, "--model", run)
+    scores = lidarkd("evaluate", sample, "--model", run, "--json")
+    assert scores == lidarkd("evaluate", sample, "--model", run, "--predictions", out, "--json")
+    assert list(json.loads(scores)["iou"]) == ["flat", "tall"]

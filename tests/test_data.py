@@ -159,3 +159,16 @@ def test_a_batch_depends_only_on_its_step_and_seed(sample):
     assert torch.equal(used[3].points, batches(0)[3].points)
     assert torch.equal(used[2].points, earlier.points)
     assert not torch.equal(used[3].points[:99], batches(1)[3].points[:99])
+
+
+def test_simulated_scans_supply_missing_classes(tree):
+    frames = find_frames(tree, [0])[:1]
+    np.full(frames[0].labels.stat().st_size // 4, 40, "<u4").tofile(frames[0].labels)  # Only road.
+
+    def classes(**changes):
+        config = load_config("tiny", augmentation={"simulated_scans": 1, "mix": 0} | changes)
+        return {NAMES[label] for label in TrainingBatches(frames, config)[0].labels.unique()}
+
+    assert classes() == {"road"}
+    assert "person" in classes(paste=30) and "building" not in classes(paste=30)
+    assert "building" in classes(simulated_share=1)

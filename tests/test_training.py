@@ -128,3 +128,22 @@ def test_the_average_includes_running_statistics():
     current.running_mean += 8
     update_average(average, current, window=4)
     assert average.running_mean == 2
+
+
+def test_the_student_is_saved_during_the_run(sample, tmp_path, monkeypatch):
+    monkeypatch.setattr("lidarkd_edu.training.loop.SAVE_EVERY", 0)
+    saved = []
+
+    def distill(student, teacher):
+        saved.append((tmp_path / "student.safetensors").exists())
+        return forward_kl(student, teacher)
+
+    train(short(), sample, tmp_path, distill=distill, quiet=True)
+    assert not saved[0] and saved[-1]
+
+
+def test_a_run_that_fails_at_once_can_be_tried_again(sample, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        train(short(), sample, tmp_path, distill=lambda *_: 1 / 0, quiet=True)
+    assert not (tmp_path / "student.safetensors").exists()
+    assert train(short(), sample, tmp_path, quiet=True).steps == 2

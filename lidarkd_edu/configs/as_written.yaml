@@ -12,4 +12,4 @@ loss:
   distill_fused: false
   lovasz: 0
   class_weight_power: 0
-augmentation: {mix: 0, paste: 0}
+augmentation: {mix: 0, paste: 0, simulated_scans: 0}

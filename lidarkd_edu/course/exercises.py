@@ -82,7 +82,8 @@ def cell_mean() -> Case:
 
 @exercise
 def cell_softmax() -> Case:
-    score, cell = _floats(7) + 100 * _number(0, 2), _cells()
+    cell = _cells()
+    score = _floats(7) + 200 * cell
     return (score, cell, 3), segment_softmax(score, cell, 3)
 
 

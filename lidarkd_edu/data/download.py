@@ -22,6 +22,7 @@ These scans are for non-commercial use only, with attribution, and must be share
 
 def download(out: Path, show: Callable[[float, str], None] | None = None) -> int:
     """Fetch each file that `out` lacks and check its hash. Returns how many were fetched."""
+    out = out.expanduser()
     pooch.get_logger().setLevel("WARNING")
     store = pooch.create(path=out, base_url="", retry_if_failed=2)
     with SOURCES.open(encoding="utf-8") as sources:

@@ -29,9 +29,9 @@ def count_points(path: Path) -> int:
     return size // POINT_BYTES
 
 
-def read_scan(path: Path) -> np.ndarray:
+def read_scan(path: Path | str) -> np.ndarray:
     """Return x, y, z and intensity, shape (N, 4)."""
-    n_points = count_points(path)
+    n_points = count_points(Path(path))
     return np.fromfile(path, dtype="<f4").reshape(n_points, 4)
 
 

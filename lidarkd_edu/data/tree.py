@@ -93,12 +93,20 @@ def require_frames(data: Path, sequences: Sequence[int] | None, need_labels: boo
 
 
 def prediction_targets(source: Path, out: Path, split: Split | None) -> dict[Path, Path]:
-    """Map each scan in `source`, a file, a plain folder or a tree, to its label file in `out`."""
+    """Map each scan in `source`, a file, folder, sequence or tree, to its label file in `out`."""
     if not source.exists():
         raise LidarKDError(
             f"{source} does not exist. Give a .bin scan, a folder of them or a tree."
         )
-    if scans := [source] if source.is_file() else sorted(source.glob(SCANS)):
-        return {scan: out / f"{scan.stem}.label" for scan in scans}
+    if (source / "velodyne").is_dir():  # One sequence.
+        frames = [Frame(scan) for scan in sorted(source.resolve().glob(f"velodyne/{SCANS}"))]
+        targets = {frame.scan: frame.prediction(out / "sequences") for frame in frames}
+    else:
+        scans = [source] if source.is_file() else sorted(source.glob(SCANS))
+        targets = {scan: out / f"{scan.stem}.label" for scan in scans}
+    if targets and split:
+        raise LidarKDError(f"{source} is not a whole tree, so it has no splits. Leave out --split.")
+    if targets:
+        return targets
     frames = require_frames(source, SPLITS[split] if split else None, need_labels=False)
     return {frame.scan: frame.prediction(out / "sequences") for frame in frames}

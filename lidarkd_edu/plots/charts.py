@@ -82,6 +82,7 @@ def show_paths(paths: Mapping[str, ArrayLike], caption: str) -> None:
         axes.scatter(flat[0], flat[1], sizes**2, ends, zorder=2)
         axes.set(title=name, aspect="equal")
         axes.set_axis_off()
+        axes.margins(0.12)
         add = live.add_scatter3d if solid else live.add_scatter
         places = dict(zip("xyz", path.T, strict=False))
         add(
@@ -135,5 +136,6 @@ def show_photo(
         still.add_subplot(xticks=[], yticks=[]).imshow(image)
     else:
         still = projection_figure(image, np.asarray(pixels), np.asarray(labels), SEMANTIC_KITTI)
+        still.set_figheight(still.get_figheight() + 0.4)  # Room for the title.
     still.axes[0].set_title(caption, loc="left", fontsize=10)
     display_figure(still, caption)

@@ -34,7 +34,7 @@ def show_values(points: ArrayLike, values: ArrayLike, caption: str, unit: str) -
     """Draw points (N, ≥3) from dark to bright, in eight equal steps of their values (N,)."""
     edges = np.linspace(*np.quantile(np.asarray(values), [0.01, 0.99]), 9)
     legend = {
-        i: (f"{unit} {edges[i]:.2g} to {edges[i + 1]:.2g}", to_hex(colormaps["plasma"](i / 8)))
+        i: (f"{unit} {edges[i]:.2f} to {edges[i + 1]:.2f}", to_hex(colormaps["plasma"](i / 8)))
         for i in range(8)
     }
     show_groups(points, np.digitize(np.asarray(values), edges[1:-1]), caption, legend)

@@ -60,7 +60,7 @@ def projection_figure(
     axes.imshow(image)
     colours = to_rgba_array([c.colour for c in entries])[labels]
     axes.set_autoscale_on(False)
-    axes.scatter(pixels[:, 1], pixels[:, 0], s=2, c=colours, linewidths=0)
+    axes.scatter(pixels[:, 1], pixels[:, 0], s=2400 / image.shape[1], c=colours, linewidths=0)
     axes.set_axis_off()
     _add_legend(figure, present, 6, "outside lower center")
     return figure

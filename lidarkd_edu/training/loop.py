@@ -33,7 +33,8 @@ from lidarkd_edu.training.evaluation import score_model
 from lidarkd_edu.training.report import progress_bar, say
 from lidarkd_edu.training.trainer import Trainer, new_loss
 
-RUN_FILES = ("config.yaml", "metrics.jsonl", FILE_NAME)
+SAVE_EVERY = 300.0
+"""Seconds between saves of the student, which is all that a killed run leaves."""
 
 
 @dataclass(frozen=True)
@@ -66,14 +67,14 @@ def train(
     The run is written to the folder `out`, if given. `pool`, `curves`, `fusion` and `distill`
     replace the library's own parts with yours.
     """
-    out = None if out is None else Path(out)
-    if out and any((out / name).exists() for name in RUN_FILES):
+    out = None if out is None else Path(out).expanduser()
+    if out and _holds_a_run(out):
         raise LidarKDError(f"{out} already holds a run. Choose another --out, or delete that one.")
     on = choose_device(device)
     backend = choose_backend(engine, segments, on, training=True)
     backend = replace(backend, bfloat16=use_bfloat16(precision, on, worthwhile=True))
     source = "the simulated sample" if data is None else str(data)
-    data = sample_folder() if data is None else Path(data)
+    data = sample_folder() if data is None else Path(data).expanduser()
     frames = require_frames(data, config.train.sequences or SPLITS["train"], need_labels=True)
     held_out = labelled(find_frames(data, set(SPLITS["valid"]) - set(config.train.sequences or ())))
     batches = TrainingBatches(frames, config)
@@ -90,21 +91,17 @@ def train(
         _write_config(out, config, [name for name, part in parts.items() if part])
 
     try:
-        with backend.active(), progress_bar("Training", quiet) as show:
-            for progress, record in _steps(trainer, batches, on):
-                show(progress, f"step {record['step']}, loss {record['loss']:.2f}")
-                if out:
-                    with (out / "metrics.jsonl").open("a", encoding="utf-8") as log:
-                        print(json.dumps(record), file=log)
+        with backend.active():
+            _run_steps(trainer, batches, on, out, quiet)
     except FloatingPointError as error:
         raise LidarKDError(
             f"At step {trainer.steps + 1} these were not finite: {error}. "
-            "Lower train.learning_rate in a config, and train again."
+            "Lower train.learning_rate in a config, and train again with a new --out."
         ) from None
     finally:
         # Also after Ctrl-C or an error, so that what was learnt is not lost.
-        if out:
-            trainer.average.save(out / FILE_NAME, {"steps": str(trainer.steps)})
+        if out and (trainer.steps or config.train.steps == 0):
+            trainer.save_student(out / FILE_NAME)
             say(f"Saved the student after {trainer.steps} steps: {out / FILE_NAME}", quiet)
 
     scores = None
@@ -115,6 +112,22 @@ def train(
         if out:
             write_whole(out / "scores.json", json.dumps(asdict(scores), indent=1).encode())
     return Run(trainer.average, trainer.steps, scores)
+
+
+def _run_steps(
+    trainer: Trainer, batches: TrainingBatches, device: torch.device, out: Path | None, quiet: bool
+) -> None:
+    """Train, while showing progress and keeping the run folder up to date."""
+    saved_at = 0.0
+    with progress_bar("Training", quiet) as show:
+        for progress, record in _steps(trainer, batches, device):
+            show(progress, f"step {record['step']}, loss {record['loss']:.2f}")
+            if out:
+                with (out / "metrics.jsonl").open("a", encoding="utf-8") as log:
+                    print(json.dumps(record), file=log)
+                if record["seconds"] - saved_at >= SAVE_EVERY:
+                    saved_at = record["seconds"]
+                    trainer.save_student(out / FILE_NAME)
 
 
 def _steps(
@@ -135,6 +148,13 @@ def _steps(
         yield progress, {"step": step, "seconds": round(seconds, 3), "world_size": 1, **report}
         if progress >= 1:
             return
+
+
+def _holds_a_run(out: Path) -> bool:
+    """Whether training here would replace something. A run that never took a step left nothing."""
+    log = out / "metrics.jsonl"
+    started = log.stat().st_size > 0 if log.exists() else (out / "config.yaml").exists()
+    return started or (out / FILE_NAME).exists()
 
 
 def _with_local_weights(config: Config, data: Path) -> Config:

@@ -1,6 +1,7 @@
 """One step of training."""
 
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -65,3 +66,7 @@ class Trainer:
         self.steps += 1
         update_average(self.average, self.model.student, self.config.average * self.steps)
         return report
+
+    def save_student(self, path: Path) -> None:
+        """Write the averaged student, with no teacher."""
+        self.average.save(path, {"steps": str(self.steps)})
