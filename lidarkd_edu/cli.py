@@ -3,6 +3,7 @@
 Each command imports what it needs, so that `--help` answers at once.
 """
 
+import gc
 import json
 import sys
 from dataclasses import asdict
@@ -218,3 +219,5 @@ def main() -> None:
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(f"Error: {error}. Check that path, its permissions and the disk's free space.")
+    finally:
+        gc.freeze()  # Spares the exit a pointless search for garbage among all of torch's objects.
