@@ -32,7 +32,8 @@ def show_classes(points: ArrayLike, labels: ArrayLike, caption: str) -> None:
 
 def show_values(points: ArrayLike, values: ArrayLike, caption: str, unit: str) -> None:
     """Draw points (N, ≥3) from dark to bright, in eight equal steps of their values (N,)."""
-    edges = np.linspace(*np.quantile(np.asarray(values), [0.01, 0.99]), 9)
+    low, high = np.quantile(np.asarray(values), [0.01, 0.99])
+    edges = np.linspace(low, high, 9)
     legend = {
         i: (f"{unit} {edges[i]:.2f} to {edges[i + 1]:.2f}", to_hex(colormaps["plasma"](i / 8)))
         for i in range(8)

@@ -18,7 +18,7 @@ def _draw(
     """Draw boxes, and arrows along each chain of box names. Boxes named in `dashed` are dashed."""
     figure = new_figure(9.5, height)
     axes = figure.add_subplot()
-    xs, ys = ([box[axis] for box in boxes.values()] for axis in (0, 1))
+    xs, ys = [box[0] for box in boxes.values()], [box[1] for box in boxes.values()]
     axes.set(xlim=(min(xs) - 0.5, max(xs) + 0.5), ylim=(min(ys) - 0.45, max(ys) + 0.45))
     axes.set_axis_off()
     axes.set_title(caption, loc="left", fontsize=10)
@@ -83,7 +83,7 @@ def show_unet() -> None:
 
 def show_fusion() -> None:
     """The two streams of the fusion module."""
-    boxes = {}
+    boxes: dict[str, Box] = {}
     for y, own, other, colour in [(1, "s", "v", SEQUENCE), (0, "v", "s", VOXEL)]:
         boxes[f"{own}1"] = (0.2, y, f"$F_{own}$", colour)
         boxes[f"{own}2"] = (1, y, f"self-attention\ngives $F_{{{own}2}}$", colour)
