@@ -197,13 +197,15 @@ def show(
 
     from lidarkd_edu.plots.scene import write_page
     from lidarkd_edu.plots.still import write_picture
+    from lidarkd_edu.plots.views import compose
     from lidarkd_edu.segmenter import Segmenter
 
     segmenter = Segmenter.load(model, device, engine)
-    scene = points, segmenter(points).labels, truth, segmenter.classes, f"{out.stem}: {scan.name}"
+    scene = compose(points, segmenter(points).labels, truth, segmenter.classes)
+    title = f"{out.stem}: {scan.name}"
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_page(out, *scene)
-    write_picture(out.with_suffix(".preview.png"), *scene)
+    write_page(out, scene, title)
+    write_picture(out.with_suffix(".preview.png"), scene, title)
     print(f"Open {out} in a browser.")
 
 

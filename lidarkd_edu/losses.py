@@ -90,7 +90,7 @@ class TotalLoss:
         L_sup = {f"sup_{h.name}": h.weight * self.supervise(h) for h in [student, *teachers]}
         T = self.temperature
         # Detached: knowledge flows to the student, and its mistakes do not flow back.
-        # T² keeps the gradient's size the same at any temperature.
+        # T² keeps the gradient's size similar at any temperature.
         L_distill = {
             f"distill_{t.name}": self.distill(
                 student.logits.index_select(0, t.voxels) / T, t.logits.detach() / T

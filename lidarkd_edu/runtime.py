@@ -24,7 +24,12 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 
 
 def choose_backend(
-    engine: Engine, segments: Segments, device: torch.device, training: bool
+    engine: Engine,
+    segments: Segments,
+    device: torch.device,
+    training: bool,
+    precision: Precision = "auto",
+    wide: bool = False,
 ) -> Backend:
     """Settle "auto", which means spconv on a GPU where it works, and otherwise plain torch."""
     if engine not in ("auto", "torch", "spconv") or segments not in ("torch", "torch-scatter"):
@@ -34,12 +39,14 @@ def choose_backend(
         )
     if segments == "torch-scatter" and (obstacle := _scatter_obstacle()):
         raise LidarKDError(f"{obstacle} Or use --segments torch, which gives the same results.")
+    # A narrow student is quick in any case, so it keeps labels that are alike on all CPUs.
+    bfloat16 = _use_bfloat16(precision, device, worthwhile=training or wide)
     if engine == "torch" or (engine == "auto" and device.type != "cuda"):
-        return Backend("torch", segments)
+        return Backend("torch", segments, bfloat16)
     obstacle = spconv_engine.obstacle(device, training)
     if obstacle and engine == "spconv":
         raise LidarKDError(f"{obstacle} Or use --engine torch, which gives the same results.")
-    return Backend("torch" if obstacle else "spconv", segments)
+    return Backend("torch" if obstacle else "spconv", segments, bfloat16)
 
 
 def installed_backends() -> list[Backend]:
@@ -60,7 +67,7 @@ def _scatter_obstacle() -> str | None:
     return None
 
 
-def use_bfloat16(precision: Precision, device: torch.device, worthwhile: bool) -> bool:
+def _use_bfloat16(precision: Precision, device: torch.device, worthwhile: bool) -> bool:
     """Settle "auto", which means bfloat16 if it is `worthwhile` and the CPU has it built in."""
     if precision not in ("auto", "float32", "bfloat16"):
         raise LidarKDError(f"There is no precision '{precision}'. Use auto, float32 or bfloat16.")

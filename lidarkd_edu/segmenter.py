@@ -1,6 +1,6 @@
 """Points in, labels out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from lidarkd_edu.choices import Engine, Precision, Segments
 from lidarkd_edu.data.classes import UNLABELED, Classes, to_raw_ids
 from lidarkd_edu.data.preparation import prepare
 from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.runtime import choose_backend, choose_device, use_bfloat16
+from lidarkd_edu.runtime import choose_backend, choose_device
 from lidarkd_edu.student import Student
 
 
@@ -38,10 +38,10 @@ class Segmenter:
         precision: Precision = "auto",
     ) -> None:
         self.device = choose_device(device)
-        backend = choose_backend(engine, segments, self.device, training=False)
-        # A narrow student is quick in any case, so it keeps labels that are alike on all CPUs.
         wide = max(student.blueprint.student.widths) >= 256
-        self.backend = replace(backend, bfloat16=use_bfloat16(precision, self.device, wide))
+        self.backend = choose_backend(
+            engine, segments, self.device, training=False, precision=precision, wide=wide
+        )
         self.student = student.to(self.device).eval()
 
     @classmethod

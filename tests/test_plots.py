@@ -57,7 +57,7 @@ def test_a_large_cloud_is_sampled_alike_each_time_and_keeps_its_labels(monkeypat
     scene, again = (compose(points, labels, None, SEMANTIC_KITTI) for _ in range(2))
     np.testing.assert_array_equal(scene.xyz, again.xyz)
     np.testing.assert_array_equal(scene.views[0].colour == CAR, scene.xyz[:, 0] > 0)
-    write_page(tmp_path / "page.html", points, labels, None, SEMANTIC_KITTI, "")
+    write_page(tmp_path / "page.html", compose(points, labels, None, SEMANTIC_KITTI), "")
     assert b"100 of 1,000 points (a random sample)" in (tmp_path / "page.html").read_bytes()
 
 
@@ -90,7 +90,7 @@ def test_a_metre_is_as_long_on_every_axis():
 def test_the_page_is_offline_and_users_text_stays_text(tmp_path):
     text = "</script><b>Straße</b>"
     classes = (SemanticClass(name=text, raw_ids=(10,)),)
-    write_page(tmp_path / "page.html", POINTS, PREDICTION, TRUTH, classes, text)
+    write_page(tmp_path / "page.html", compose(POINTS, PREDICTION, TRUTH, classes), text)
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     escaped = "&lt;/script&gt;&lt;b&gt;Straße&lt;/b&gt;"
     assert f"<h1>{escaped}</h1>" in page
@@ -102,9 +102,9 @@ def test_the_page_is_offline_and_users_text_stays_text(tmp_path):
 
 @pytest.mark.parametrize("truth", [None, TRUTH[:0]])
 def test_an_empty_cloud_is_drawn(tmp_path, truth):
-    arguments = (POINTS[:0], PREDICTION[:0], truth, SEMANTIC_KITTI, "Nothing")
-    write_page(tmp_path / "page.html", *arguments)
-    write_picture(tmp_path / "still.png", *arguments)
+    scene = compose(POINTS[:0], PREDICTION[:0], truth, SEMANTIC_KITTI)
+    write_page(tmp_path / "page.html", scene, "Nothing")
+    write_picture(tmp_path / "still.png", scene, "Nothing")
     assert b"<p>0 points" in (tmp_path / "page.html").read_bytes()
     assert Image.open(tmp_path / "still.png").format == "PNG"
 
@@ -112,7 +112,7 @@ def test_an_empty_cloud_is_drawn(tmp_path, truth):
 def test_the_picture_shows_left_on_the_left_and_errors_in_the_last_panel(tmp_path):
     points, truth = cloud(3000)
     prediction = np.where(points[:, 1] > 8, 10, truth)
-    write_picture(tmp_path / "still.png", points, prediction, truth, SEMANTIC_KITTI, "")
+    write_picture(tmp_path / "still.png", compose(points, prediction, truth, SEMANTIC_KITTI), "")
     panels = np.split(np.array(Image.open(tmp_path / "still.png"))[: still.PANEL], 3, axis=1)
     assert [len(where(panel, CAR)) > 0 for panel in panels] == [False, True, False]
     assert [len(where(panel, WRONG)) > 0 for panel in panels] == [False, False, True]
@@ -122,7 +122,9 @@ def test_the_picture_shows_left_on_the_left_and_errors_in_the_last_panel(tmp_pat
 def test_the_picture_takes_any_text(tmp_path):
     text = r"$\not_maths{$"  # As mathematics, this would raise.
     classes = (SemanticClass(name=text, raw_ids=(10,)),)
-    write_picture(tmp_path / "still.png", POINTS, PREDICTION, None, classes, text + "\udcff")
+    write_picture(
+        tmp_path / "still.png", compose(POINTS, PREDICTION, None, classes), text + "\udcff"
+    )
     assert Image.open(tmp_path / "still.png").format == "PNG"
 
 

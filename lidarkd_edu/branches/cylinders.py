@@ -1,4 +1,4 @@
-"""Cylindrical voxels, and two ways to describe the points inside each."""
+"""Cylindrical voxels, and Cylinder3D's way to describe the points inside each."""
 
 from dataclasses import dataclass
 

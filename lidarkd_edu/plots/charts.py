@@ -11,9 +11,10 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from lidarkd_edu.data.classes import SEMANTIC_KITTI
-from lidarkd_edu.plots.clouds import flatten, scene_layout
+from lidarkd_edu.plots.clouds import scene_layout
 from lidarkd_edu.plots.display import display_figure, new_figure
 from lidarkd_edu.plots.still import projection_figure
+from lidarkd_edu.plots.views import flatten
 
 COLOURS = [to_hex(colour) for colour in colormaps["tab10"](np.arange(10))]
 

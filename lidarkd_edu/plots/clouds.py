@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from lidarkd_edu.data.classes import SEMANTIC_KITTI
 from lidarkd_edu.plots.display import display_figure, new_figure
-from lidarkd_edu.plots.views import BACKGROUND, EYE, NO_CLASS
+from lidarkd_edu.plots.views import BACKGROUND, EYE, NO_CLASS, flatten
 
 MAX_POINTS = 12_000
 """More would slow the browser and swell the notebook. The still picture has all of them."""
@@ -78,12 +78,6 @@ def show_groups(
         patches = [Patch(color=colour, label=name) for name, colour in legend.values()]
         still.legend(handles=patches, loc="outside right center", fontsize=8, frameon=False)
     display_figure(still, caption, live)
-
-
-def flatten(xyz: np.ndarray) -> np.ndarray:
-    """Return where points (N, 3) fall on the page (2, N), seen from behind, right and above."""
-    right = np.cross((0, 0, 1), EYE) / np.hypot(EYE[0], EYE[1])
-    return np.stack([xyz @ right, xyz @ np.cross(EYE, right)])
 
 
 def scene_layout(title: str, zoom: float) -> go.Layout:

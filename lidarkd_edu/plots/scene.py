@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from lidarkd_edu.data.classes import Classes
-from lidarkd_edu.plots.views import BACKGROUND, EYE, INK, RIGHT, WRONG, Scene, View, compose
+from lidarkd_edu.plots.views import BACKGROUND, EYE, INK, RIGHT, WRONG, Scene, View
 
 PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -34,16 +33,8 @@ main > div {{ height: 100% }}
 """
 
 
-def write_page(
-    out: Path,
-    points: np.ndarray,
-    prediction: np.ndarray,
-    truth: np.ndarray | None,
-    classes: Classes,
-    title: str,
-) -> None:
-    """Write the page for points (N, >=3), whose prediction and truth (N,) are raw ids."""
-    scene = compose(points, prediction, truth, classes)
+def write_page(out: Path, scene: Scene, title: str) -> None:
+    """Write the scene as a page."""
     # Named one by one, which leaves out plotly's button for uploading a chart.
     tools = [["toImage"], ["pan3d", "tableRotation"], ["resetCameraLastSave3d"]]
     config = {"displaylogo": False, "modeBarButtons": tools}

@@ -10,7 +10,7 @@ from matplotlib.legend import Legend
 from matplotlib.patches import Patch
 
 from lidarkd_edu.data.classes import Classes, SemanticClass
-from lidarkd_edu.plots.views import BACKGROUND, EYE, INK, NO_CLASS, Scene, View, compose
+from lidarkd_edu.plots.views import BACKGROUND, EYE, INK, NO_CLASS, Scene, View, flatten
 
 Place = Literal["upper center", "outside lower center"]
 
@@ -19,16 +19,8 @@ PANEL = 600
 """The side of one view, in pixels."""
 
 
-def write_picture(
-    out: Path,
-    points: np.ndarray,
-    prediction: np.ndarray,
-    truth: np.ndarray | None,
-    classes: Classes,
-    title: str,
-) -> None:
-    """Write a PNG of points (N, >=3), whose prediction and truth (N,) are raw ids."""
-    scene = compose(points, prediction, truth, classes)
+def write_picture(out: Path, scene: Scene, title: str) -> None:
+    """Write the scene as a PNG, with its views side by side."""
     width = PANEL if len(scene.views) > 1 else 2 * PANEL
     columns = 10 if len(scene.views) > 1 else 7
     # Laid out in pixels, so that each pixel of a panel is one pixel of the file.
@@ -71,15 +63,14 @@ def _paint(scene: Scene, view: View, width: int) -> np.ndarray:
 
     Painting pixels is many times faster than a scatter plot of 100,000 markers.
     """
-    right = np.cross((0, 0, 1), EYE) / np.hypot(EYE[0], EYE[1])
-    down = np.cross(right, EYE)
     shown = view.colour != ""
     xyz = scene.xyz[shown] - scene.centre
     palette, colour = np.unique(view.colour[shown], return_inverse=True)
 
     # Painted at twice the size and averaged down, which smooths the dots' edges.
     size, dot = 2 * np.array([PANEL, width]), 3
-    pixels = xyz @ np.c_[down, right] * (1.1 * PANEL / scene.radius) + size / 2
+    across, up = flatten(xyz)
+    pixels = np.c_[-up, across] * (1.1 * PANEL / scene.radius) + size / 2
     inside = np.flatnonzero(((pixels >= 0) & (pixels < size - dot)).all(axis=1))
     far_to_near = inside[np.argsort(xyz[inside] @ EYE)]
     rows, columns = pixels[far_to_near].astype(int).T

@@ -74,6 +74,12 @@ def compose(
     return Scene(xyz, centre, radius, legend, views, note)
 
 
+def flatten(xyz: np.ndarray) -> np.ndarray:
+    """Return where points (N, 3) fall on the page (2, N), seen from behind, right and above."""
+    right = np.cross((0, 0, 1), EYE) / np.hypot(EYE[0], EYE[1])
+    return np.stack([xyz @ right, xyz @ np.cross(EYE, right)])
+
+
 def _errors(guess: np.ndarray, true: np.ndarray, drawn: np.ndarray) -> View:
     """Mark the wrong points. The share counts the whole scan, not only what is drawn."""
     labelled, wrong = true != UNLABELED, guess != true

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from itertools import count
 from math import ceil
 from pathlib import Path
@@ -26,7 +26,7 @@ from lidarkd_edu.losses import Distill
 from lidarkd_edu.metrics import Scores
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.pooling import Pool
-from lidarkd_edu.runtime import choose_backend, choose_device, use_bfloat16
+from lidarkd_edu.runtime import choose_backend, choose_device
 from lidarkd_edu.segmenter import Segmenter
 from lidarkd_edu.student import FILE_NAME, Student
 from lidarkd_edu.training.evaluation import score_model
@@ -71,8 +71,7 @@ def train(
     if out and _holds_a_run(out):
         raise LidarKDError(f"{out} already holds a run. Choose another --out, or delete that one.")
     on = choose_device(device)
-    backend = choose_backend(engine, segments, on, training=True)
-    backend = replace(backend, bfloat16=use_bfloat16(precision, on, worthwhile=True))
+    backend = choose_backend(engine, segments, on, training=True, precision=precision)
     source = "the simulated sample" if data is None else str(data)
     data = sample_folder() if data is None else Path(data).expanduser()
     frames = require_frames(data, config.train.sequences or SPLITS["train"], need_labels=True)
