@@ -5,18 +5,32 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lidarkd_edu.config import Config, load_config
+    from lidarkd_edu.data.scan_files import read_scan
     from lidarkd_edu.errors import LidarKDError
     from lidarkd_edu.segmenter import Segmenter
-    from lidarkd_edu.training.loop import train
+    from lidarkd_edu.training.ablation import Arm, ablate
+    from lidarkd_edu.training.run import train
 
-__all__ = ["Config", "LidarKDError", "Segmenter", "load_config", "train"]
+__all__ = [
+    "Arm",
+    "Config",
+    "LidarKDError",
+    "Segmenter",
+    "ablate",
+    "load_config",
+    "read_scan",
+    "train",
+]
 
 _HOMES = {
+    "Arm": "training.ablation",
     "Config": "config",
     "LidarKDError": "errors",
     "Segmenter": "segmenter",
+    "ablate": "training.ablation",
     "load_config": "config",
-    "train": "training.loop",
+    "read_scan": "data.scan_files",
+    "train": "training.run",
 }
 
 

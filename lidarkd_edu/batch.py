@@ -1,5 +1,6 @@
 """The one value that every branch reads."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -56,7 +57,13 @@ class Batch:
 
     def to(self, device: torch.device) -> "Batch":
         """Move everything to `device`."""
-        fields = (self.points, self.scan, self.labels, self.pixels)
-        points, scan, labels, pixels = (field.to(device) for field in fields)
-        photos = tuple(p and replace(p, rgb=p.rgb.to(device)) for p in self.photos)
+        return self._map(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+
+    def pin_memory(self) -> "Batch":
+        """Torch's loader calls this, so that the copy to a GPU can overlap with other work."""
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, move: Callable[[Tensor], Tensor]) -> "Batch":
+        points, scan, labels, pixels = map(move, (self.points, self.scan, self.labels, self.pixels))
+        photos = tuple(p and replace(p, rgb=move(p.rgb)) for p in self.photos)
         return Batch(points, scan, labels, pixels, photos)

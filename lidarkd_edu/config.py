@@ -1,7 +1,7 @@
 """Typed settings. The defaults are the paper's networks; `configs/` holds the presets."""
 
 from difflib import get_close_matches
-from math import pi
+from math import ceil, pi
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -24,6 +24,8 @@ from lidarkd_edu.errors import LidarKDError
 
 CONFIGS = Path(__file__).parent / "configs"
 AS_WRITTEN = CONFIGS / "as_written.yaml"
+RESNET = "resnet34.a1_in1k"
+"""The image teacher's weights, by their name in timm."""
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=2, le=2**16)]
@@ -41,7 +43,7 @@ class Section(BaseModel):
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
                 (nearest,) = get_close_matches(str(key), cls.model_fields, n=1, cutoff=0)
-                raise ValueError(f"there is no setting '{key}' here. Did you mean '{nearest}'?")
+                raise ValueError(f"there is no setting {key!a} here. Did you mean '{nearest}'?")
         return values
 
 
@@ -128,6 +130,9 @@ class FusionConfig(Section):
     patch_size: PositiveInt = 1024
     scales: int = Field(default=1, ge=1, le=4)
     """At how many resolutions to fuse and distil. One gives the paper's equations."""
+    shortcut: bool = False
+    """Add F_v to a teacher's own features before fusion. Attention alone cannot tell which of a
+    patch's F_v belongs to the point that asks, so a small teacher stays far behind its student."""
     max_scans: PositiveInt | None = None
     """To save time, teachers see only this many scans of a batch: those most in camera view."""
     max_points: PositiveInt | None = None
@@ -170,6 +175,8 @@ class AugmentationConfig(Section):
     simulated_scans: NonNegativeInt = 0
     simulated_share: Fraction = 0.0
     """So many simulated scans lend objects to pasting, and make up this share of the samples."""
+    other_sensors: Fraction = 0.0
+    """The share of samples that get fewer beams, and other intensities or none."""
     scale: float = Field(default=0.05, ge=0, lt=1)
     intensity: float = Field(default=0.1, ge=0, lt=1)
     """Sizes and intensities change by up to these shares."""
@@ -183,6 +190,8 @@ class TrainConfig(Section):
     epochs: PositiveFloat = 36
     """The length of a run is `steps` if set, else `minutes` if set, else `epochs`."""
     batch_size: PositiveInt = 2
+    accumulate: PositiveInt = 1
+    """In a step, each process adds up the gradients of `accumulate` batches of `batch_size`."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: PositiveFloat = 0.002
     weight_decay: NonNegativeFloat = 0.01
@@ -195,6 +204,20 @@ class TrainConfig(Section):
     seed: int = Field(default=0, ge=0, lt=2**63)
     sequences: tuple[NonNegativeInt, ...] | None = None
     """Train on these sequences, in place of the official training split."""
+    init: str | None = None
+    """Fine-tune this student: a run folder, its student.safetensors, or "shipped"."""
+    save_minutes: NonNegativeFloat = 5.0
+    """Minutes of training between checkpoints."""
+    max_skips: PositiveInt = 10
+    """A step whose loss is not finite is skipped. So many in a row end the run."""
+
+    def scans_per_step(self, n_processes: int) -> int:
+        return self.batch_size * self.accumulate * n_processes
+
+    def total_steps(self, n_frames: int, n_processes: int) -> int:
+        """The length of a run that is not measured in minutes."""
+        by_epochs = ceil(self.epochs * n_frames / self.scans_per_step(n_processes))
+        return by_epochs if self.steps is None else self.steps
 
 
 class Config(Section):
@@ -239,7 +262,15 @@ def load_config(
     """Start from a preset, then apply a YAML file, then `changes` such as `train={"steps": 9}`."""
     if preset not in get_args(Preset):
         raise LidarKDError(f"There is no preset {preset!r}. Choose one of {get_args(Preset)}.")
-    settings = _read_yaml(CONFIGS / f"{preset}.yaml")
+    return _apply(_read_yaml(CONFIGS / f"{preset}.yaml"), file, changes)
+
+
+def change_config(config: Config, file: Path | str | None = None, **changes: Any) -> Config:
+    """Like `load_config`, but start from `config`."""
+    return _apply(config.model_dump(mode="json"), file, changes)
+
+
+def _apply(settings: dict[str, Any], file: Path | str | None, changes: dict[str, Any]) -> Config:
     for layer in (_read_yaml(Path(file).expanduser()) if file else {}, changes):
         train = layer.get("train")
         if isinstance(train, dict) and train.keys() & {"steps", "minutes", "epochs"}:
@@ -257,11 +288,13 @@ def load_config(
 
 def _read_yaml(path: Path) -> dict[str, Any]:
     try:
-        settings = yaml.safe_load(path.read_bytes()) or {}
+        settings = yaml.safe_load(path.read_bytes())
     except OSError as error:
         raise LidarKDError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except yaml.YAMLError as error:
         raise LidarKDError(f"{path} is not valid YAML. Mend this: {error}") from None
+    if settings is None and path.stat().st_size:
+        return {}  # Every line is a comment.
     if not isinstance(settings, dict):
         raise LidarKDError(f"{path} holds no settings. Write lines such as 'teachers: none'.")
     return settings

@@ -23,7 +23,8 @@ class Head:
     weight: float = 1.0
     """The paper's λ."""
     voxels: Tensor | None = None
-    """(N,): for a head that teaches, the student's voxel under each of its points."""
+    """(N,): for a teacher's head, the student's voxel under each of its points."""
+    teaches: bool = True
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, class_weights: Tensor | None = None) -> Tensor:
@@ -96,7 +97,7 @@ class TotalLoss:
                 student.logits.index_select(0, t.voxels) / T, t.logits.detach() / T
             )
             for t in teachers
-            if t.voxels is not None
+            if t.teaches and t.voxels is not None
         }
         return L_sup | {name: self.alpha * T**2 * term for name, term in L_distill.items()}
 

@@ -23,6 +23,8 @@ class Scores:
     points: dict[str, int]
     """How many points truly are of each class."""
     scans: int
+    unmapped: tuple[int, ...] = ()
+    """Raw ids in the files that no class has. Their points count as unlabeled."""
 
 
 def score(confusion: Tensor, names: Sequence[str], scans: int) -> Scores:

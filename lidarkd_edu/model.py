@@ -26,7 +26,7 @@ class Teacher(nn.Module):
         self, own_width: int, voxel_width: int, config: Config, fusion: MakeFusion
     ) -> None:
         super().__init__()
-        width = config.fusion.width
+        width, self.shortcut = config.fusion.width, config.fusion.shortcut
         self.project_own = nn.Linear(own_width, width)
         self.project_v = nn.Linear(voxel_width, width)
         self.fusion = fusion(width, config.fusion.heads)
@@ -34,7 +34,8 @@ class Teacher(nn.Module):
 
     def forward(self, F_s: Tensor, F_v: Tensor, patches: Patches) -> tuple[Tensor, Tensor]:
         """From both streams at M points, return the logits of P_s (M, K), and F_{s-v} (M, C)."""
-        F_vs, F_sv = self.fusion(self.project_own(F_s), self.project_v(F_v), patches)
+        F_s, F_v = self.project_own(F_s), self.project_v(F_v)
+        F_vs, F_sv = self.fusion(F_s + F_v if self.shortcut else F_s, F_v, patches)
         return self.head(F_vs), F_sv
 
 
@@ -69,8 +70,8 @@ class Teaching(nn.Module):
             heads.append(Head("sequence", P_s, labels, self.loss.lambda_s, voxel))
             fused.append(F_sv)
         P_fused = self.fused_head(torch.cat([*fused, F_v], dim=1))
-        taught = voxel if self.loss.distill_fused else None
-        return [*heads, Head("fused", P_fused, labels, self.loss.lambda_fused, taught)]
+        weight, teaches = self.loss.lambda_fused, self.loss.distill_fused
+        return [*heads, Head("fused", P_fused, labels, weight, voxel, teaches)]
 
 
 class View:

@@ -1,12 +1,14 @@
 """Choosing where and with what a network runs. A choice that cannot work is refused here."""
 
 from importlib import import_module
+from logging import getLogger
+from typing import Literal, get_args
 
 import torch
 
 from lidarkd_edu.choices import Engine, Precision, Segments
 from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.sparse import spconv_engine
+from lidarkd_edu.sparse import soundness, spconv_engine
 from lidarkd_edu.sparse.backend import Backend
 
 
@@ -31,22 +33,36 @@ def choose_backend(
     precision: Precision = "auto",
     wide: bool = False,
 ) -> Backend:
-    """Settle "auto", which means spconv on a GPU where it works, and otherwise plain torch."""
+    """Settle "auto", which means spconv on a GPU where it proves sound, and otherwise our own."""
     if engine not in ("auto", "torch", "spconv") or segments not in ("torch", "torch-scatter"):
         raise LidarKDError(
             f"There is no engine '{engine}' with segments '{segments}'. Engines are auto, torch "
             "and spconv. Segments are torch and torch-scatter."
         )
-    if segments == "torch-scatter" and (obstacle := _scatter_obstacle()):
+    if segments == "torch-scatter" and (obstacle := scatter_obstacle()):
         raise LidarKDError(f"{obstacle} Or use --segments torch, which gives the same results.")
-    # A narrow student is quick in any case, so it keeps labels that are alike on all CPUs.
-    bfloat16 = _use_bfloat16(precision, device, worthwhile=training or wide)
+    if precision not in get_args(Precision):
+        raise LidarKDError(
+            f"There is no precision '{precision}'. Use one of {get_args(Precision)}."
+        )
+
+    def backend(name: Literal["torch", "spconv"]) -> Backend:
+        # A narrow student is quick in any case, so it keeps labels that are alike on all devices.
+        best = _fastest_precision(device, name) if training or wide else "float32"
+        dtype = getattr(torch, best if precision == "auto" else precision)
+        # In a CPU's bfloat16, only the convolutions gain more than the casts cost.
+        mixed = dtype == torch.float16 or (dtype == torch.bfloat16 and device.type == "cuda")
+        return Backend(name, segments, dtype, device.type if mixed else None)
+
     if engine == "torch" or (engine == "auto" and device.type != "cuda"):
-        return Backend("torch", segments, bfloat16)
+        return backend("torch")
     obstacle = spconv_engine.obstacle(device, training)
+    obstacle = obstacle or soundness.fault(backend("spconv"), device, training)
     if obstacle and engine == "spconv":
         raise LidarKDError(f"{obstacle} Or use --engine torch, which gives the same results.")
-    return Backend("torch" if obstacle else "spconv", segments, bfloat16)
+    if obstacle and spconv_engine.installed_builds():
+        getLogger(__name__).warning("Using our own engine, because %s", obstacle)
+    return backend("torch" if obstacle else "spconv")
 
 
 def installed_backends() -> list[Backend]:
@@ -54,12 +70,13 @@ def installed_backends() -> list[Backend]:
     backends = [Backend()]
     if not spconv_engine.obstacle(torch.device("cpu"), training=False):
         backends.append(Backend(engine="spconv"))
-    if not _scatter_obstacle():
+    if not scatter_obstacle():
         backends.append(Backend(segments="torch-scatter"))
     return backends
 
 
-def _scatter_obstacle() -> str | None:
+def scatter_obstacle() -> str | None:
+    """Say why torch-scatter cannot be used, or return None if it can."""
     try:
         import_module("torch_scatter")
     except (ImportError, OSError) as error:  # OSError: it was built for another torch.
@@ -67,10 +84,9 @@ def _scatter_obstacle() -> str | None:
     return None
 
 
-def _use_bfloat16(precision: Precision, device: torch.device, worthwhile: bool) -> bool:
-    """Settle "auto", which means bfloat16 if it is `worthwhile` and the CPU has it built in."""
-    if precision not in ("auto", "float32", "bfloat16"):
-        raise LidarKDError(f"There is no precision '{precision}'. Use auto, float32 or bfloat16.")
-    if precision != "auto":
-        return precision == "bfloat16"
-    return worthwhile and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+def _fastest_precision(device: torch.device, engine: str) -> Precision:
+    if device.type == "cuda":
+        has_bfloat16 = engine == "torch" and torch.cuda.get_device_capability(device) >= (8, 0)
+        return "bfloat16" if has_bfloat16 else "float16"
+    built_in = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if built_in else "float32"

@@ -1,9 +1,10 @@
 """The LiDAR-only network that is left after training, and its file."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import torch
-from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
@@ -38,6 +39,8 @@ class Student(nn.Module):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self.blueprint = blueprint
+        self.history: dict[str, Any] = {}
+        """How it was trained: steps, seed, sequences and config. Its file stores this too."""
         config = blueprint.student
         self.describe = (
             CellStatistics(blueprint.preparation.sensor_height)
@@ -66,16 +69,33 @@ class Student(nn.Module):
         scales, voxel = self.features(batch)
         return self.head(*scales[0]), voxel
 
-    def save(self, path: Path, notes: dict[str, str] | None = None) -> None:
-        """Write the weights, the blueprint and any `notes` to one safetensors file."""
-        metadata = {"format_version": FORMAT_VERSION, "blueprint": self.blueprint.model_dump_json()}
+    def learn_from(self, other: "Student") -> None:
+        """Take the weights of a student of the same architecture, whose classes may differ.
+
+        The head keeps what it knows of each class of the same name, and starts afresh for others.
+        """
+        self.describe.load_state_dict(other.describe.state_dict())
+        self.unet.load_state_dict(other.unet.state_dict())
+        known = {c.name: index for index, c in enumerate(other.blueprint.classes)}
+        for own, theirs in zip(self.head.parameters(), other.head.parameters(), strict=True):
+            for index, c in enumerate(self.blueprint.classes):
+                if c.name in known:
+                    own.data[..., index] = theirs.data[..., known[c.name]]
+
+    def save(self, path: Path) -> None:
+        """Write the weights, the blueprint and the history to one safetensors file."""
+        metadata = {
+            "format_version": FORMAT_VERSION,
+            "blueprint": self.blueprint.model_dump_json(),
+            "history": json.dumps(self.history),
+        }
         tensors = {name: value.cpu().contiguous() for name, value in self.state_dict().items()}
-        write_whole(path, save(tensors, (notes or {}) | metadata))
+        write_whole(path, save(tensors, metadata), durable=True)
 
     @classmethod
     def load(cls, model: Path | str | None = None) -> "Student":
         """Read a student's file, or that of a run folder, or by default the shipped one."""
-        path = SHIPPED if model is None else Path(model).expanduser()
+        path = SHIPPED if model in (None, "shipped") else Path(model or "").expanduser()
         path = path / FILE_NAME if path.is_dir() else path
         cure = f"Give a finished run's folder, or its {FILE_NAME}."
         if not path.is_file():
@@ -93,7 +113,8 @@ class Student(nn.Module):
             with torch.device("meta"):  # Skips drawing random weights that would be thrown away.
                 student = cls(Blueprint.model_validate_json(metadata["blueprint"]))
             student.load_state_dict(tensors, assign=True)
-        except (SafetensorError, KeyError, ValidationError):
+            student.history = json.loads(metadata.get("history", "{}"))
+        except (SafetensorError, KeyError, ValueError):
             raise LidarKDError(f"{path} is cut short or is not a student's file. {cure}") from None
         except RuntimeError as error:
             detail = str(error).splitlines()[-1].strip()[:200]

@@ -1,11 +1,12 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
-from lidarkd_edu import load_config, train
+from lidarkd_edu import cli, load_config, train
 from lidarkd_edu.data.sample import collate, read_sample
 from lidarkd_edu.data.tree import find_frames
 
@@ -27,6 +28,22 @@ def sample():
 def tree(tmp_path):
     """A copy of the simulated sample, in a folder with an awkward name."""
     return shutil.copytree(SAMPLE, tmp_path / "my [data] é")
+
+
+@pytest.fixture
+def lidarkd(monkeypatch, capsys):
+    """Run the program. Returns what it printed or, with `fails`, its one message."""
+
+    def run(*args, fails=False):
+        monkeypatch.setattr(sys, "argv", ["lidarkd", *map(str, args)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        assert bool(stop.value.code) == fails, stop.value.code
+        printed = capsys.readouterr()
+        run.notes, run.printed = printed.err, printed.out
+        return stop.value.code if fails else printed.out
+
+    return run
 
 
 @pytest.fixture(scope="session")

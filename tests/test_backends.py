@@ -3,6 +3,7 @@ unless LIDARKD_ALL_BACKENDS is set."""
 
 import os
 import sys
+from contextlib import nullcontext
 from importlib.util import find_spec
 
 import numpy as np
@@ -16,8 +17,9 @@ from lidarkd_edu.data.scan_files import read_scan
 from lidarkd_edu.data.tree import find_frames
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.runtime import choose_backend
-from lidarkd_edu.sparse import spconv_engine
+from lidarkd_edu.sparse import soundness, spconv_engine
 from lidarkd_edu.sparse.backend import Backend
+from lidarkd_edu.sparse.products import convolve
 
 CPU = torch.device("cpu")
 REQUIRED = bool(os.environ.get("LIDARKD_ALL_BACKENDS"))
@@ -63,8 +65,8 @@ def test_spconv_gives_our_logits(batch, student, threads):
 def test_spconv_segments_whole_and_tiny_scans(sample, monkeypatch):
     points = read_scan(find_frames(sample, [8])[0].scan)
     expected = [Segmenter.load(device="cpu")(p).labels for p in (points, points[:1])]
-    monkeypatch.setattr("lidarkd_edu.sparse.conv.convolve", None)  # Ours must not be what runs.
     segmenter = Segmenter.load(device="cpu", engine="spconv", precision="bfloat16")
+    monkeypatch.setattr("lidarkd_edu.sparse.conv.convolve", None)  # Ours must not be what runs.
     assert (segmenter(points).labels == expected[0]).mean() > 0.9999
     assert segmenter(points[:1]).labels == expected[1]
 
@@ -84,13 +86,46 @@ def test_spconv_refuses_to_train_on_a_cpu(sample):
     ],
 )
 def test_an_unsound_spconv_is_never_imported(monkeypatch, builds, cause):
-    monkeypatch.setattr(spconv_engine, "_installed_builds", lambda: builds)
+    monkeypatch.setattr(spconv_engine, "installed_builds", lambda: builds)
     monkeypatch.setattr(spconv_engine, "_spconv", None)
     monkeypatch.setattr(np, "__version__", "2.1.0")
     cuda = torch.device("cuda")
     assert choose_backend("auto", "torch", cuda, training=False).engine == "torch"
     with pytest.raises(LidarKDError, match=cause):
         choose_backend("spconv", "torch", cuda, training=False)
+
+
+@pytest.mark.parametrize("flaw", [None, "output", "weight gradient", "fails on cpu"])
+def test_spconv_is_used_only_if_it_agrees_with_our_engine(monkeypatch, flaw):
+    def submanifold(x, weight, voxels, kernel):
+        if flaw == "fails on cpu":
+            raise AssertionError("can't find suitable algorithm")
+        if flaw == "weight gradient":
+            weight = weight.detach() + 2 * (weight - weight.detach())
+        return convolve(x, weight, voxels.neighbours(kernel)) * (1.1 if flaw == "output" else 1)
+
+    def strided(x, weight, fine, stride):
+        return convolve(x, weight, fine.strided(stride)[1].transposed)
+
+    def inverse(x, weight, fine, stride):
+        return convolve(x, weight, fine.strided(stride)[1])
+
+    for stand_in in (submanifold, strided, inverse):
+        monkeypatch.setattr(spconv_engine, stand_in.__name__, stand_in)
+    monkeypatch.setattr(spconv_engine, "obstacle", lambda *_: None)
+    monkeypatch.setattr(soundness, "fault", soundness.fault.__wrapped__)  # Without its memory.
+    with pytest.raises(LidarKDError, match=flaw) if flaw else nullcontext():
+        assert choose_backend("spconv", "torch", CPU, True, "float32").engine == "spconv"
+
+
+def test_a_torch_scatter_built_for_another_torch_is_explained(monkeypatch):
+    def import_module(name):
+        raise OSError("undefined symbol")
+
+    monkeypatch.setattr("lidarkd_edu.runtime.import_module", import_module)
+    assert Segmenter.load().backend.segments == "torch"
+    with pytest.raises(LidarKDError, match="matches your torch"):
+        Segmenter.load(segments="torch-scatter")
 
 
 @needs_scatter

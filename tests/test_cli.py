@@ -5,25 +5,11 @@ import sys
 import numpy as np
 import pytest
 
-from lidarkd_edu import Segmenter, cli
+from lidarkd_edu import Segmenter
 from lidarkd_edu.data import simulator
 from lidarkd_edu.data.scan_files import read_scan
 
 SCAN, LABELS = "sequences/08/velodyne/000000.bin", "sequences/08/labels/000000.label"
-
-
-@pytest.fixture
-def lidarkd(monkeypatch, capsys):
-    """Run the program. Returns what it printed or, with `fails`, its one message."""
-
-    def run(*args, fails=False):
-        monkeypatch.setattr(sys, "argv", ["lidarkd", *map(str, args)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        assert bool(stop.value.code) == fails, stop.value.code
-        return stop.value.code if fails else capsys.readouterr().out
-
-    return run
 
 
 def cut(path, n_bytes):
@@ -39,7 +25,10 @@ def test_from_simulation_to_scores(lidarkd, tmp_path):
         "sequences/08/predictions/000000.label"
     ]
     by_model = json.loads(lidarkd("evaluate", data, "--model", run, "--json"))
-    assert by_model == json.loads(lidarkd("evaluate", data, "--predictions", out, "--json"))
+    by_files = json.loads(lidarkd("evaluate", data, "--predictions", out, "--json"))
+    assert all(by_model[key] == by_files[key] for key in ("miou", "accuracy", "iou", "scans"))
+    stated = [by_model[key] for key in ("split", "votes", "seed", "steps", "trained_on")]
+    assert stated == ["valid", 1, 0, 2, [0]] and by_model["config"]["teachers"] == "both"
     assert by_model["scans"] == 1 and len(by_model["iou"]) == 19 and 0 < by_model["miou"] < 1
 
 
@@ -67,7 +56,7 @@ def test_show_finds_the_truth_beside_a_scan(lidarkd, tree, tmp_path):
 
 def test_the_demo_learns(lidarkd, sample, tmp_path, monkeypatch):
     monkeypatch.setattr(simulator, "sample_folder", lambda: sample)
-    monkeypatch.setattr("lidarkd_edu.training.loop.sample_folder", lambda: sample)
+    monkeypatch.setattr("lidarkd_edu.training.setup.sample_folder", lambda: sample)
     assert "simulated sample" in lidarkd("demo", "--out", tmp_path)
     assert json.loads((tmp_path / "scores.json").read_text())["miou"] > 0.3
     assert (tmp_path / "simulated_scan.html").exists()
@@ -87,7 +76,7 @@ def test_a_cut_off_scan(lidarkd, tree, tmp_path, command):
     out = [] if command == "evaluate" else ["--out", tmp_path / "out.html"]
     message = lidarkd(command, tree / SCAN if command == "show" else tree, *out, fails=True)
     assert str(tree / SCAN) in message and "cut short" in message and "again" in message
-    assert not (tmp_path / "out.html").exists()
+    assert (tmp_path / "out.html").exists() == (command == "predict")  # It does the other scans.
 
 
 @pytest.mark.parametrize("command", ["train", "evaluate"])
@@ -136,5 +125,22 @@ def test_one_sequence_is_predicted_and_scored_by_its_models_classes(lidarkd, sam
     lidarkd("train", sample, "--out", run, "--preset", "tiny", "--steps", 2, "--config", config)
     lidarkd("predict", sample / "sequences/08", "--out", out, "--model", run)
     scores = lidarkd("evaluate", sample, "--model", run, "--json")
-    assert scores == lidarkd("evaluate", sample, "--model", run, "--predictions", out, "--json")
+    by_files = lidarkd("evaluate", sample, "--model", run, "--predictions", out, "--json")
+    assert json.loads(scores)["iou"] == json.loads(by_files)["iou"]
     assert list(json.loads(scores)["iou"]) == ["flat", "tall"]
+
+
+def test_votes_and_training_on_the_validation_split_are_stated(lidarkd, sample, tmp_path):
+    train = ["train", sample, "--out", tmp_path, "--preset", "tiny", "--steps", 1, "--seed", 7]
+    assert "mIoU" not in lidarkd(*train, "--with-valid")
+    printed = lidarkd("evaluate", sample, "--model", tmp_path, "--votes", 2)
+    assert (
+        "Votes: 2. Seed 7, trained on sequences 00, 08." in printed and "no test of it" in printed
+    )
+
+
+def test_a_tilde_means_the_home_folder(lidarkd, sample, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    lidarkd("predict", sample / SCAN, "--out=~/labelled")
+    assert (tmp_path / "labelled/000000.label").exists()

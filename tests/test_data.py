@@ -121,7 +121,7 @@ def test_polar_mix_swaps_half_a_turn_and_triples_objects(scans, marked):
 def test_pasted_objects_stand_on_the_ground(scans, marked):
     person = NAMES.index("person")
     bank = ObjectBank(scans, [person], ground_z=-1.73)
-    pasted = bank.paste(marked[0], 10, np.random.default_rng(0))
+    pasted = marked[0].joined(*bank.place(marked[0], 10, np.random.default_rng(0)))
     z = pasted.points[pasted.labels == person, 2] + 1.73
     assert len(z) > 100 and -0.4 < z.min() < 0.3 and 1.4 < z.max() < 2.8
     assert np.array_equal(pasted.points[: len(marked[0].points)], marked[0].points)

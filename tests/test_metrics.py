@@ -6,8 +6,8 @@ import torch
 
 from lidarkd_edu.data.scan_files import write_labels
 from lidarkd_edu.data.tree import find_frames
+from lidarkd_edu.evaluation import score_predictions
 from lidarkd_edu.metrics import confusion_matrix, score
-from lidarkd_edu.training.evaluation import score_predictions
 
 
 def test_scores_equal_the_official_evaluators(real, golden, tmp_path):

@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 from lidarkd_edu import LidarKDError, Segmenter
 from lidarkd_edu.data.scan_files import read_scan
 from lidarkd_edu.data.tree import find_frames
+from lidarkd_edu.evaluation import score_model
 from lidarkd_edu.student import SHIPPED
-from lidarkd_edu.training.evaluation import score_model
 
 
 @pytest.fixture(scope="module")

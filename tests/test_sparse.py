@@ -86,7 +86,7 @@ def test_other_arithmetic_gives_nearly_the_same(voxels, way, monkeypatch):
 
     exact = run()
     monkeypatch.setattr(products, "ONE_DNN", False)
-    with Backend(bfloat16=way == "bfloat16").active():
+    with Backend(dtype=torch.bfloat16 if way == "bfloat16" else torch.float32).active():
         for a, b in zip(run(), exact, strict=True):
             error = (a - b).norm() / b.norm()
             assert 1e-4 < error < 1e-2 if way == "bfloat16" else error < 1e-6

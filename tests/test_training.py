@@ -12,14 +12,7 @@ from lidarkd_edu.losses import forward_kl
 from lidarkd_edu.pooling import GridPool
 from lidarkd_edu.student import Student
 from lidarkd_edu.training.optimizer import orthogonalise, schedule, update_average
-
-
-def short(steps=2, **changes):
-    return load_config("tiny", train={"steps": steps} | changes.pop("train", {}), **changes)
-
-
-def read_log(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+from tests.helpers import read_log, short
 
 
 def test_all_four_heads_learn(run_folder):
@@ -98,7 +91,7 @@ def test_a_stopped_run_keeps_a_sound_student(sample, tmp_path, fault):
         return student.sum() * torch.nan
 
     with pytest.raises(KeyboardInterrupt if fault == "interrupt" else LidarKDError) as caught:
-        train(short(9), sample, tmp_path, distill=distill, quiet=True)
+        train(short(9, train={"max_skips": 3}), sample, tmp_path, distill=distill, quiet=True)
     assert fault == "interrupt" or "distill_sequence" in str(caught.value)
     assert all(value.isfinite().all() for value in Student.load(tmp_path).state_dict().values())
 
@@ -130,15 +123,14 @@ def test_the_average_includes_running_statistics():
     assert average.running_mean == 2
 
 
-def test_the_student_is_saved_during_the_run(sample, tmp_path, monkeypatch):
-    monkeypatch.setattr("lidarkd_edu.training.loop.SAVE_EVERY", 0)
+def test_the_student_is_saved_during_the_run(sample, tmp_path):
     saved = []
 
     def distill(student, teacher):
         saved.append((tmp_path / "student.safetensors").exists())
         return forward_kl(student, teacher)
 
-    train(short(), sample, tmp_path, distill=distill, quiet=True)
+    train(short(train={"save_minutes": 0}), sample, tmp_path, distill=distill, quiet=True)
     assert not saved[0] and saved[-1]
 
 

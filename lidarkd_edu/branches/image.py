@@ -10,10 +10,9 @@ from timm.models.resnet import BasicBlock, ResNet
 from torch import Tensor, nn
 
 from lidarkd_edu.batch import Batch, Photo
-from lidarkd_edu.config import ImageConfig
+from lidarkd_edu.config import RESNET, ImageConfig
 from lidarkd_edu.errors import LidarKDError
 
-WEIGHTS = "resnet34.a1_in1k"
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 REMEMBERED_PHOTOS = 48
 """A frozen encoder keeps its features for this many images, at 14 MB each for KITTI."""
@@ -25,15 +24,15 @@ def new_resnet(config: ImageConfig) -> Any:
         return ResNet(BasicBlock, config.depths, channels=config.widths, num_classes=0)
     source = {"file": config.weights} if config.weights else {}
     try:
-        return timm.create_model(WEIGHTS, True, pretrained_cfg_overlay=source, num_classes=0)
+        return timm.create_model(RESNET, True, pretrained_cfg_overlay=source, num_classes=0)
     except (OSError, RuntimeError, SafetensorError) as error:
         if config.weights:
             raise LidarKDError(
-                f"{config.weights} is missing, cut short, or not the weights of {WEIGHTS}. "
+                f"{config.weights} is missing, cut short, or not the weights of {RESNET}. "
                 "Delete it and run `lidarkd download` again."
             ) from error
         raise LidarKDError(
-            f"The ImageNet weights timm/{WEIGHTS} could not be fetched from huggingface.co "
+            f"The ImageNet weights timm/{RESNET} could not be fetched from huggingface.co "
             f"({type(error).__name__}). Connect once, or train with --teachers sequence."
         ) from error
 

@@ -1,7 +1,7 @@
 # The paper's own loss, for any preset:
 #   L_total = λ_v CE(P_v) + λ_r CE(P_r) + λ_s CE(P_s) + α (KL(P_v ‖ P_r) + KL(P_v ‖ P_s))
 # The student stands for P_v. The paper gives no values for λ and α.
-fusion: {scales: 1}
+fusion: {scales: 1, shortcut: false}
 loss:
   lambda_v: 1
   lambda_r: 1

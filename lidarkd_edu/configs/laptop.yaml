@@ -14,7 +14,7 @@ sequence:
   decoder_depths: [1, 1]
   stem_kernel: 3
   drop_path: 0
-fusion: {width: 32, heads: 1, patch_size: 64, max_scans: 1, max_points: 2048}
-loss: {lambda_r: 0.25, lambda_s: 0.25, lambda_fused: 0.25}
+fusion: {width: 32, heads: 1, patch_size: 64, shortcut: true, max_scans: 2, max_points: 4096}
+loss: {lambda_r: 0.25, lambda_s: 0.25, lambda_fused: 0.25, alpha: 0.5, temperature: 2}
 augmentation: {crop_degrees: 45, mix: 0.25, paste: 4, simulated_scans: 16, simulated_share: 0.07}
 train: {minutes: 10, batch_size: 3, optimizer: muon, learning_rate: 0.008, weight_decay: 0.1}

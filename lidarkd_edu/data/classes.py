@@ -1,5 +1,6 @@
 """The class map: between the raw ids in label files and the indices that a network predicts."""
 
+from collections.abc import Collection
 from typing import Annotated
 
 import numpy as np
@@ -7,6 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 UNLABELED = -1
 """The index of a point with no class. Losses skip it, and its raw id is 0."""
+
+NO_CLASS = {0, 1, 52, 99}
+"""The raw ids that SemanticKITTI itself leaves out: unlabeled, outlier, and two kinds of other."""
 
 RawId = Annotated[int, Field(ge=1, le=0xFFFF)]
 
@@ -57,6 +61,16 @@ def to_indices(raw: np.ndarray, classes: Classes = SEMANTIC_KITTI) -> np.ndarray
     for index, semantic_class in enumerate(classes):
         table[list(semantic_class.raw_ids)] = index
     return table[raw.astype(np.uint16)]  # The upper 16 bits number the instance.
+
+
+def unmapped_ids(raw: np.ndarray, indices: np.ndarray) -> set[int]:
+    """Return the raw ids that became UNLABELED in `indices`, and that a user may have forgotten."""
+    return set(np.unique(raw[indices == UNLABELED].astype(np.uint16)).tolist()) - NO_CLASS
+
+
+def describe_unmapped(ids: Collection[int]) -> str:
+    shown = ", ".join(map(str, sorted(ids)[:20])) + ", ..." * (len(ids) > 20)
+    return f"No class has the raw ids {shown}, so their points count as unlabeled."
 
 
 def to_raw_ids(indices: np.ndarray, classes: Classes = SEMANTIC_KITTI) -> np.ndarray:

@@ -9,11 +9,12 @@ from lidarkd_edu.batch import Batch
 from lidarkd_edu.config import Config
 from lidarkd_edu.data.augmentation import laser_mix, move_points, polar_mix, sector, vary_photo
 from lidarkd_edu.data.calibration import read_projection
-from lidarkd_edu.data.classes import SEMANTIC_KITTI, to_indices
+from lidarkd_edu.data.classes import SEMANTIC_KITTI, describe_unmapped, to_indices
+from lidarkd_edu.data.other_sensors import Sensor
 from lidarkd_edu.data.pasting import ObjectBank
 from lidarkd_edu.data.preparation import prepare
 from lidarkd_edu.data.sample import Sample, collate, read_sample
-from lidarkd_edu.data.scan_files import read_labels
+from lidarkd_edu.data.scan_files import read_indices
 from lidarkd_edu.data.simulator import simulate_scan
 from lidarkd_edu.data.tree import Frame
 from lidarkd_edu.errors import LidarKDError
@@ -25,7 +26,7 @@ RARE = 0.01
 
 
 class TrainingBatches(Dataset[Batch]):
-    """`batches[step]` depends on nothing but the step and the seed."""
+    """`batches[n]` depends on nothing but n and the seed."""
 
     def __init__(self, frames: list[Frame], config: Config) -> None:
         self.frames, self.config = frames, config
@@ -34,20 +35,22 @@ class TrainingBatches(Dataset[Batch]):
         self.kept: dict[int, Sample] = {}
         with_image = [f for f in frames if config.uses_image and f.image.exists()]
         self.n_images = len(with_image)
-        for calibration in sorted({frame.calibration for frame in with_image}):
-            read_projection(calibration)  # A bad file should stop the run now, not hours into it.
+        # A bad file should stop the run now, not hours into it.
+        for frame in {frame.sequence: frame for frame in with_image}.values():
+            read_projection(frame.calibration)
 
         survey = np.unique(np.linspace(0, len(frames) - 1, FEW_FRAMES).round().astype(int)).tolist()
-        self.frequency = class_frequency([frames[i] for i in survey], config)
+        self.frequency, unmapped = class_frequency([frames[i] for i in survey], config)
+        self.notes = [describe_unmapped(unmapped)] if unmapped else []
         # A few scans may lack whole classes. The simulator has SemanticKITTI's, and no others.
         n_simulated = config.augmentation.simulated_scans * (config.classes == SEMANTIC_KITTI)
         self.simulated = [_simulated(number, config) for number in range(n_simulated)]
         self.bank = self._collect_objects(survey) if config.augmentation.paste else None
 
-    def __getitem__(self, step: int) -> Batch:
+    def __getitem__(self, n: int) -> Batch:
         seed, size = self.config.train.seed, self.config.train.batch_size
         samples = []
-        for number in range(step * size, (step + 1) * size):
+        for number in range(n * size, (n + 1) * size):
             epoch, place = divmod(number, len(self.frames))
             index = np.random.default_rng([seed, 0, epoch]).permutation(len(self.frames))[place]
             rng = np.random.default_rng([seed, 1, number])
@@ -61,19 +64,22 @@ class TrainingBatches(Dataset[Batch]):
     def augment(self, original: Sample, rng: Generator) -> Sample:
         """Make one training sample out of a scan."""
         config = self.config.augmentation
-        a = sector(original, self.span, rng)
+        other = config.other_sensors and rng.random() < config.other_sensors
+        sensor = Sensor.random(rng) if other else Sensor()
+        a = sector(sensor.scanned(original), self.span, rng)
         if rng.random() < config.mix:
-            b = sector(self.read(int(rng.integers(len(self.frames))), camera=False), self.span, rng)
+            b = self.read(int(rng.integers(len(self.frames))), camera=False)
+            b = sector(sensor.scanned(b), self.span, rng)
             a = (
                 laser_mix(a, b, rng)
                 if rng.random() < 0.5
                 else polar_mix(a, b, self.things, self.span, rng)
             )
         if self.bank:
-            a = self.bank.paste(a, config.paste, rng)
+            a = a.joined(*map(sensor.thinned, self.bank.place(a, config.paste, rng)))
         if not self.config.image.frozen:
             a = vary_photo(a, self.config.image.crop, rng)
-        a = move_points(a, config, rng)
+        a = move_points(sensor.responding(a), config, rng)
         return a if len(a.points) else original  # Nothing may be left of a tiny scan.
 
     def read(self, index: int, camera: bool) -> Sample:
@@ -101,15 +107,17 @@ def _simulated(number: int, config: Config) -> Sample:
     )
 
 
-def class_frequency(frames: list[Frame], config: Config) -> np.ndarray:
-    """Return each class's share (K,) of the labelled points of `frames`."""
-    counts = np.zeros(len(config.classes))
+def class_frequency(frames: list[Frame], config: Config) -> tuple[np.ndarray, set[int]]:
+    """Return each class's share (K,) of the labelled points, and the raw ids that have no class."""
+    counts, unmapped = np.zeros(len(config.classes)), set()
     for frame in frames:
-        labels = to_indices(read_labels(frame.labels, frame.scan), config.classes)
+        labels, strangers = read_indices(frame.labels, frame.scan, config.classes)
         counts += np.bincount(labels + 1, minlength=len(counts) + 1)[1:]
+        unmapped |= strangers
     if not counts.any():
         raise LidarKDError(
             f"{frames[0].labels} and the other label files hold no raw id of any class. "
+            f"{describe_unmapped(unmapped) + ' ' if unmapped else ''}"
             "Write raw ids (car is 10, road is 40), or set `classes` in a config."
         )
-    return counts / counts.sum()
+    return counts / counts.sum(), unmapped

@@ -43,8 +43,8 @@ class ObjectBank:
             own = self.objects.get(label, [])
             self.objects[label] = own * max(round(len(theirs) / max(len(own), 1)), 1) + theirs
 
-    def paste(self, sample: Sample, count: int, rng: Generator) -> Sample:
-        """Stand `count` objects on the sample's ground, with each class equally likely."""
+    def place(self, sample: Sample, count: int, rng: Generator) -> list[Sample]:
+        """Return `count` objects that stand on the sample's ground, each class equally likely."""
         ground = sample.where(np.abs(sample.points[:, 2] - self.ground_z) < 0.3)
         pasted = []
         for label in rng.choice(list(self.objects), count if self.objects else 0):
@@ -63,7 +63,7 @@ class ObjectBank:
             found.points[:] *= rng.uniform([0.85, 0.85, 0.85, 0.7], [1.15, 1.15, 1.15, 1.3])
             found.points[:, :3] += ground.points[place, :3]
             pasted.append(found)
-        return sample.joined(*pasted)
+        return pasted
 
 
 def _distance(points: np.ndarray, seed: np.ndarray) -> np.ndarray:

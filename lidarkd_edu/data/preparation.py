@@ -32,9 +32,10 @@ def relative_intensity(intensity: Tensor) -> Tensor:
     intensity = intensity.nan_to_num(0, 0, 0).clamp_(min=0)
     # The geometric mean hardly feels a few absurd values, so it can say which those are.
     typical = (intensity.log().nan_to_num_(neginf=0).sum() / intensity.count_nonzero()).exp()
-    mean = intensity.clamp_(max=32 * typical.nan_to_num()).mean().clamp(min=1e-30)
-    # Rounding removes the last-bit differences between copies of one scan at different scales.
-    return intensity.div_(mean).clamp_(max=8).mul_(64).round_().div_(64)
+    relative = intensity.div_(intensity.clamp_(max=32 * typical.nan_to_num()).mean())
+    # With no intensity that is 0 / 0, and every point counts as average. Rounding removes the
+    # last-bit differences between copies of one scan at different scales.
+    return relative.nan_to_num_(1).clamp_(max=8).mul_(64).round_().div_(64)
 
 
 def fit_ground(x: Tensor, y: Tensor, z: Tensor, radius: float) -> Tensor:

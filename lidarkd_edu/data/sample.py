@@ -10,9 +10,8 @@ import torch
 from lidarkd_edu.batch import Batch, Photo
 from lidarkd_edu.config import Config
 from lidarkd_edu.data.calibration import project, read_projection
-from lidarkd_edu.data.classes import to_indices
 from lidarkd_edu.data.preparation import prepare
-from lidarkd_edu.data.scan_files import read_image, read_labels, read_scan
+from lidarkd_edu.data.scan_files import read_image, read_indices, read_scan
 from lidarkd_edu.data.tree import Frame
 from lidarkd_edu.errors import LidarKDError
 
@@ -73,7 +72,7 @@ def read_sample(frame: Frame, config: Config, camera: bool) -> Sample:
     points, has_return = (t.numpy() for t in prepare(torch.from_numpy(raw), config.preparation))
     if not len(points):
         raise LidarKDError(f"{frame.scan} has only zeros and NaN. Unpack it again, or remove it.")
-    labels = to_indices(read_labels(frame.labels, frame.scan)[has_return], config.classes)
+    labels = read_indices(frame.labels, frame.scan, config.classes, len(raw))[0][has_return]
     points = np.ascontiguousarray(points)
     if not (camera and frame.image.exists()):
         return Sample.without_camera(points, labels)

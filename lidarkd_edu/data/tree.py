@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lidarkd_edu.choices import Split
-from lidarkd_edu.data.scan_files import check_labels
+from lidarkd_edu.data.scan_files import SUFFIXES, check_labels
 from lidarkd_edu.errors import LidarKDError
 
 SPLITS: dict[Split, tuple[int, ...]] = {
@@ -13,7 +13,6 @@ SPLITS: dict[Split, tuple[int, ...]] = {
     "valid": (8,),
     "test": tuple(range(11, 22)),
 }
-SCANS = "[!.]*.bin"  # macOS leaves hidden "._000000.bin" files in archives and on shared disks.
 LAYOUT = "sequences/00/velodyne/000000.bin, with labels/, image_2/ and calib.txt beside velodyne/"
 
 
@@ -29,23 +28,42 @@ class Frame:
 
     @property
     def labels(self) -> Path:
-        return self.sequence / "labels" / f"{self.scan.stem}.label"
+        return self._find("labels", ".label", ".LABEL")
 
     @property
     def image(self) -> Path:
-        return self.sequence / "image_2" / f"{self.scan.stem}.png"
+        return self._find("image_2", ".png", ".PNG", ".jpg", ".JPG", ".jpeg", ".JPEG")
 
     @property
     def calibration(self) -> Path:
-        return self.sequence / "calib.txt"
+        """The sequence's, as in the odometry benchmark, or the frame's, as in the object one."""
+        own = self._find("calib", ".txt", ".TXT") if (self.sequence / "calib").is_dir() else None
+        return own if own and own.exists() else self.sequence / "calib.txt"
 
     def prediction(self, sequences: Path) -> Path:
         """Where the benchmark expects this frame's predicted labels."""
         return sequences / self.sequence.name / "predictions" / f"{self.scan.stem}.label"
 
+    def _find(self, folder: str, *suffixes: str) -> Path:
+        """The first of these files that exists, or else the first."""
+        first = self.sequence / folder / (self.scan.stem + suffixes[0])
+        return (
+            first
+            if first.exists()
+            else next(filter(Path.exists, map(first.with_suffix, suffixes)), first)
+        )
+
+
+def scans_in(folder: Path) -> list[Path]:
+    """Return the scan files of one folder, in order of name."""
+    # macOS leaves hidden "._000000.bin" files in archives and on shared disks.
+    scans = (f for f in folder.iterdir() if f.name.lower().endswith(SUFFIXES) and f.name[0] != ".")
+    return sorted(scans, key=lambda scan: scan.name)
+
 
 def sequences_folder(data: Path) -> Path:
     """Find `sequences/`, given itself, the folder that holds it, or that folder's parent."""
+    data = data.expanduser()
     if not data.is_dir():
         fault = "is not a folder" if data.exists() else "does not exist"
         raise LidarKDError(f"{data} {fault}. Give the folder that holds {LAYOUT}.")
@@ -66,7 +84,19 @@ def find_frames(data: Path, sequences: Iterable[int] | None) -> list[Frame]:
     """Return whatever frames the tree holds of the numbered `sequences`, or of all, in order."""
     root = sequences_folder(data)
     names = ["*"] if sequences is None else [f"{number:02d}" for number in sequences]
-    return [Frame(scan) for name in names for scan in sorted(root.glob(f"{name}/velodyne/{SCANS}"))]
+    folders = [folder for name in names for folder in sorted(root.glob(f"{name}/velodyne/"))]
+    return [frame for folder in folders for frame in frames_in(folder)]
+
+
+def frames_in(velodyne: Path) -> list[Frame]:
+    """Return the frames of one sequence's folder of scans."""
+    by_stem: dict[str, Path] = {}
+    for scan in scans_in(velodyne):
+        if by_stem.setdefault(scan.stem, scan) != scan:
+            raise LidarKDError(
+                f"{scan} and {by_stem[scan.stem].name} would share one label file. Remove one."
+            )
+    return [Frame(scan) for scan in by_stem.values()]
 
 
 def labelled(frames: list[Frame]) -> list[Frame]:
@@ -75,6 +105,12 @@ def labelled(frames: list[Frame]) -> list[Frame]:
     for frame in frames:
         check_labels(frame.labels, frame.scan)
     return frames
+
+
+def spread(frames: list[Frame], most: int) -> list[Frame]:
+    """Return at most `most` of the frames, evenly spaced."""
+    n = min(most, len(frames))
+    return [frames[i * len(frames) // n] for i in range(n)]
 
 
 def require_frames(data: Path, sequences: Sequence[int] | None, need_labels: bool) -> list[Frame]:
@@ -90,23 +126,3 @@ def require_frames(data: Path, sequences: Sequence[int] | None, need_labels: boo
             "The labels of the test split are not public."
         )
     return frames
-
-
-def prediction_targets(source: Path, out: Path, split: Split | None) -> dict[Path, Path]:
-    """Map each scan in `source`, a file, folder, sequence or tree, to its label file in `out`."""
-    if not source.exists():
-        raise LidarKDError(
-            f"{source} does not exist. Give a .bin scan, a folder of them or a tree."
-        )
-    if (source / "velodyne").is_dir():  # One sequence.
-        frames = [Frame(scan) for scan in sorted(source.resolve().glob(f"velodyne/{SCANS}"))]
-        targets = {frame.scan: frame.prediction(out / "sequences") for frame in frames}
-    else:
-        scans = [source] if source.is_file() else sorted(source.glob(SCANS))
-        targets = {scan: out / f"{scan.stem}.label" for scan in scans}
-    if targets and split:
-        raise LidarKDError(f"{source} is not a whole tree, so it has no splits. Leave out --split.")
-    if targets:
-        return targets
-    frames = require_frames(source, SPLITS[split] if split else None, need_labels=False)
-    return {frame.scan: frame.prediction(out / "sequences") for frame in frames}

@@ -1,10 +1,12 @@
 """Which libraries do the sparse work. The weights and the results are the same with each."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal
+
+import torch
 
 
 @dataclass(frozen=True)
@@ -13,15 +15,22 @@ class Backend:
 
     engine: Literal["torch", "spconv"] = "torch"
     segments: Literal["torch", "torch-scatter"] = "torch"
-    bfloat16: bool = False
-    """Whether our convolutions multiply in bfloat16. All other layers stay in float32."""
+    dtype: torch.dtype = torch.float32
+    """What the convolutions multiply in. Weights and losses always stay in float32."""
+    autocast: str | None = None
+    """A device type on which the other layers use `dtype` too: mixed precision."""
+
+    def __str__(self) -> str:
+        precision = str(self.dtype).removeprefix("torch.")
+        return f"{self.engine} in {'mixed ' * bool(self.autocast)}{precision}"
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Use this backend for all that runs inside the `with` block."""
+        """Use this backend for the forward passes inside the `with` block."""
         token = _active.set(self)
         try:
-            yield
+            with torch.autocast(self.autocast, self.dtype) if self.autocast else nullcontext():
+                yield
         finally:
             _active.reset(token)
 

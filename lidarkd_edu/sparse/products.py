@@ -21,7 +21,7 @@ ONE_DNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.g
 
 def convolve(x: Tensor, weight: Tensor, table: Table) -> Tensor:
     """Convolve x (n_in, C_in) with weight (K, C_in, C_out). Returns (n_out, C_out)."""
-    dtype = torch.bfloat16 if active_backend().bfloat16 else x.dtype
+    dtype = x.dtype if x.dtype == torch.float64 else active_backend().dtype
     return _Convolution.apply(x, weight, table, dtype)
 
 
@@ -85,7 +85,8 @@ class _Convolution(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         K, C_in, C_out = weight.shape
         flat = weight.transpose(0, 1).reshape(C_in, K * C_out)
-        grad_x, grad_flat = grad.new_empty(len(x) - 1, C_in), grad.new_zeros(flat.shape)
+        grad_x = grad.new_empty(len(x) - 1, C_in)
+        grad_flat = grad.new_zeros(flat.shape, dtype=torch.promote_types(grad.dtype, torch.float32))
         x = F.pad(x, (0, 0, 0, ROUND))
         # Each input collects the gradients of the outputs that read it. One gather serves both.
         for rows, grads in gather(_with_zero_row(grad, x.dtype), ctx.table.transposed.rows):

@@ -4,6 +4,7 @@ Each takes x (N, ...), the group of each row `index` (N,), and the number of gro
 (n, ...), with 0 for an empty group.
 """
 
+import torch
 from torch import Tensor
 
 from lidarkd_edu.sparse.backend import active_backend
@@ -26,6 +27,7 @@ def segment_min(x: Tensor, index: Tensor, n: int) -> Tensor:
 
 def segment_mean(x: Tensor, index: Tensor, n: int) -> Tensor:
     """Average the rows of each group."""
+    x = x.to(torch.promote_types(x.dtype, torch.float32))  # bfloat16 cannot count past 256.
     size = segment_sum(x.new_ones(len(x)), index, n).clamp_(min=1)
     return segment_sum(x, index, n) / _as_column(size, x)
 

@@ -21,9 +21,9 @@ CUBE = (3, 3, 3)
 
 def obstacle(device: torch.device, training: bool) -> str | None:
     """Say why spconv cannot do this work, or return None if it can."""
-    builds = _installed_builds()
+    builds = installed_builds()
     if not builds:
-        return "spconv is not installed. Install it as docs/performance.md describes."
+        return "spconv is not installed. Install it as docs/training.md describes."
     name, version = builds[0]
     # This pair kills the whole process, so it must be caught before spconv is imported.
     if (
@@ -77,20 +77,26 @@ def inverse(x: Tensor, weight: Tensor, fine: Voxels, stride: Triple) -> Tensor:
     """(V_coarse, C) -> (V_fine, C), after `strided` has run on the same voxels."""
     coarse, rows = fine.cache["spconv", stride]
     layer = _layer("SparseInverseConv3d", weight.shape, CUBE, indice_key="down")
-    return _run(layer, weight, coarse.replace_feature(x.float()[rows])).features.to(x.dtype)
+    return _run(layer, weight, coarse.replace_feature(x[rows].to(_dtype()))).features.to(x.dtype)
 
 
 def _sites(voxels: Voxels, x: Tensor) -> Any:
     """Put features on spconv's form of the voxels, which also carries its tables."""
     if "spconv" not in voxels.cache:
         indices = torch.cat([voxels.scan[:, None], voxels.cells], dim=1).int().contiguous()
-        sites = _spconv().SparseConvTensor(x.float(), indices, list(voxels.shape), voxels.n_scans)
+        sites = _spconv().SparseConvTensor(x, indices, list(voxels.shape), voxels.n_scans)
         voxels.cache["spconv"] = sites
-    return voxels.cache["spconv"].replace_feature(x.float())  # spconv has no bfloat16.
+    return voxels.cache["spconv"].replace_feature(x.to(_dtype()))
+
+
+def _dtype() -> torch.dtype:
+    """Features and weights are cast alike, or evaluation would fail where training worked."""
+    half = active_backend().dtype == torch.float16 and active_backend().autocast == "cuda"
+    return torch.float16 if half else torch.float32  # spconv has no bfloat16.
 
 
 def _run(layer: Any, weight: Tensor, sites: Any) -> Any:
-    theirs = weight.float().permute(2, 0, 1).reshape(layer.weight.shape).contiguous()
+    theirs = weight.to(_dtype()).permute(2, 0, 1).reshape(layer.weight.shape).contiguous()
     layer.train(torch.is_grad_enabled())
     with _one_thread_on_cpu(weight), torch.autocast(weight.device.type, enabled=False):
         return torch.func.functional_call(layer, {"weight": theirs}, sites)
@@ -127,7 +133,7 @@ def _spconv() -> Any:
 
 
 @cache
-def _installed_builds() -> list[tuple[str, str]]:
+def installed_builds() -> list[tuple[str, str]]:
     """The name and version of each spconv: "spconv" is for CPUs, "spconv-cu126" for CUDA."""
     names = metadata.packages_distributions().get("spconv", [])
     return [

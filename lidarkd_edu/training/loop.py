@@ -1,174 +1,132 @@
-"""A whole run: from a config and a folder of scans to a student's file."""
+"""The training loop: step after step, with the run folder kept up to date."""
 
-import json
-import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from itertools import count
-from math import ceil
-from pathlib import Path
+import random
+from contextlib import closing
+from functools import partial
 from time import perf_counter
+from typing import Any
 
+import numpy as np
 import torch
-import yaml
-from torch.utils.data import DataLoader
 
-from lidarkd_edu.choices import Engine, Precision, Segments
-from lidarkd_edu.config import Config
-from lidarkd_edu.curves import Curve
 from lidarkd_edu.data.dataset import TrainingBatches
-from lidarkd_edu.data.simulator import sample_folder
-from lidarkd_edu.data.tree import SPLITS, find_frames, labelled, require_frames, sequences_folder
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.files import write_whole
-from lidarkd_edu.fusion import MakeFusion
-from lidarkd_edu.losses import Distill
-from lidarkd_edu.metrics import Scores
-from lidarkd_edu.model import LidarKD
-from lidarkd_edu.pooling import Pool
-from lidarkd_edu.runtime import choose_backend, choose_device
-from lidarkd_edu.segmenter import Segmenter
-from lidarkd_edu.student import FILE_NAME, Student
-from lidarkd_edu.training.evaluation import score_model
-from lidarkd_edu.training.report import progress_bar, say
-from lidarkd_edu.training.trainer import Trainer, new_loss
+from lidarkd_edu.data.tree import Frame, spread
+from lidarkd_edu.report import counted, duration, progress_bar, say
+from lidarkd_edu.training.folder import RunFolder
+from lidarkd_edu.training.heads import score_heads
+from lidarkd_edu.training.identity import history
+from lidarkd_edu.training.loader import Loader
+from lidarkd_edu.training.stopping import Patience, deferred_signals, obey
+from lidarkd_edu.training.trainer import Trainer
 
-SAVE_EVERY = 300.0
-"""Seconds between saves of the student, which is all that a killed run leaves."""
+HEAD_SCANS, HEAD_SECONDS = 32, 120
+"""Each head is scored on so many held-out scans: 50 times in a run, but no more often than this."""
+FORECAST_STEPS = (5, 25)
+"""The pace between these steps, past the first ones' warming up, predicts the run's length."""
 
 
-@dataclass(frozen=True)
-class Run:
-    """What training leaves."""
+class Loop:
+    """Trains to the end, or until told to stop. Only the first process is given the `folder`."""
 
-    student: Student
-    steps: int
-    scores: Scores | None
-    """On sequence 08, if the data has labelled scans of it."""
+    def __init__(
+        self,
+        trainer: Trainer,
+        batches: TrainingBatches,
+        held_out: list[Frame],
+        folder: RunFolder | None,
+        quiet: bool,
+    ) -> None:
+        self.trainer, self.config, self.team = trainer, trainer.config, trainer.team
+        self.batches, self.held_out, self.folder, self.quiet = batches, held_out, folder, quiet
+        self.saved_at = self.scored_at = self.warm_at = trainer.seconds
+        self.first_step = trainer.steps
+        self.total_steps = self.config.total_steps(len(batches.frames), self.team.size)
 
+    @property
+    def progress(self) -> float:
+        """The share of the run that is done."""
+        if self.config.steps is None and self.config.minutes:
+            return self.trainer.seconds / (60 * self.config.minutes)
+        return self.trainer.steps / self.total_steps if self.total_steps else 1.0
 
-def train(
-    config: Config,
-    data: Path | str | None = None,
-    out: Path | str | None = None,
-    *,
-    pool: Pool | None = None,
-    curves: Sequence[Curve] | None = None,
-    fusion: MakeFusion | None = None,
-    distill: Distill | None = None,
-    device: str | None = None,
-    engine: Engine = "auto",
-    segments: Segments = "torch",
-    precision: Precision = "auto",
-    quiet: bool = False,
-) -> Run:
-    """Train on the SemanticKITTI tree `data`, or by default on the simulated sample.
+    def run(self) -> None:
+        trainer, patience = self.trainer, Patience(self.config.max_skips)
+        with (
+            deferred_signals() as signals,
+            closing(Loader(self.batches, self.team, trainer.steps)) as loader,
+            progress_bar("Training", self.quiet, self.progress) as show,
+        ):
+            try:
+                while self.progress < 1 and not any(self.team.gather(signals)):
+                    record = self._step(loader)
+                    self.team.on_main(partial(self._keep, record))
+                    patience.note(trainer.steps, record.get("skipped"), last=self.progress >= 1)
+                    outcome = record.get("skipped") or f"loss {record['loss']:.2f}"
+                    show(self.progress, f"step {trainer.steps}, {outcome}")
+                    self._forecast()
+            finally:
+                self._finish()  # Also after an error, so that what was learnt is not lost.
+            for received in filter(None, self.team.gather(signals)):
+                obey(received[0])
 
-    The run is written to the folder `out`, if given. `pool`, `curves`, `fusion` and `distill`
-    replace the library's own parts with yours.
-    """
-    out = None if out is None else Path(out).expanduser()
-    if out and _holds_a_run(out):
-        raise LidarKDError(f"{out} already holds a run. Choose another --out, or delete that one.")
-    on = choose_device(device)
-    backend = choose_backend(engine, segments, on, training=True, precision=precision)
-    source = "the simulated sample" if data is None else str(data)
-    data = sample_folder() if data is None else Path(data).expanduser()
-    frames = require_frames(data, config.train.sequences or SPLITS["train"], need_labels=True)
-    held_out = labelled(find_frames(data, set(SPLITS["valid"]) - set(config.train.sequences or ())))
-    batches = TrainingBatches(frames, config)
+    def _step(self, loader: Loader) -> dict[str, Any]:
+        """Take one step, and return its line of the log."""
+        trainer, started = self.trainer, perf_counter()
+        batches = self.team.together(loader.next_step)
+        _seed(self.config.seed, trainer.steps, self.team.rank)
+        report = trainer.step(batches, self.progress)
+        # The first process keeps the clock, so that all agree on the schedule and on the end.
+        trainer.seconds += self.team.gather(perf_counter() - started)[0]
+        seconds = round(trainer.seconds, 3)
+        return {"step": trainer.steps, "seconds": seconds, "world_size": self.team.size, **report}
 
-    torch.manual_seed(config.train.seed)
-    model = LidarKD(_with_local_weights(config, data), pool, curves, fusion).to(on)
-    trainer = Trainer(model, new_loss(config.loss, batches.frequency, on, distill))
-    camera = f", {batches.n_images} with an image" if config.uses_image else ""
-    say(f"Training on {len(frames)} scans of {source}{camera}.", quiet)
-    engine_name = backend.engine + " in bfloat16" * (backend.bfloat16 and backend.engine == "torch")
-    say(f"Teachers: {config.teachers}. Device: {on}. Engine: {engine_name}.", quiet)
-    if out:
-        parts = {"pool": pool, "curves": curves, "fusion": fusion, "distill": distill}
-        _write_config(out, config, [name for name, part in parts.items() if part])
-
-    try:
-        with backend.active():
-            _run_steps(trainer, batches, on, out, quiet)
-    except FloatingPointError as error:
-        raise LidarKDError(
-            f"At step {trainer.steps + 1} these were not finite: {error}. "
-            "Lower train.learning_rate in a config, and train again with a new --out."
-        ) from None
-    finally:
-        # Also after Ctrl-C or an error, so that what was learnt is not lost.
-        if out and (trainer.steps or config.train.steps == 0):
-            trainer.save_student(out / FILE_NAME)
-            say(f"Saved the student after {trainer.steps} steps: {out / FILE_NAME}", quiet)
-
-    scores = None
-    if held_out:
-        scores = score_model(
-            Segmenter(trainer.average, on, engine, segments, precision), held_out, quiet
-        )
-        if out:
-            write_whole(out / "scores.json", json.dumps(asdict(scores), indent=1).encode())
-    return Run(trainer.average, trainer.steps, scores)
-
-
-def _run_steps(
-    trainer: Trainer, batches: TrainingBatches, device: torch.device, out: Path | None, quiet: bool
-) -> None:
-    """Train, while showing progress and keeping the run folder up to date."""
-    saved_at = 0.0
-    with progress_bar("Training", quiet) as show:
-        for progress, record in _steps(trainer, batches, device):
-            show(progress, f"step {record['step']}, loss {record['loss']:.2f}")
-            if out:
-                with (out / "metrics.jsonl").open("a", encoding="utf-8") as log:
-                    print(json.dumps(record), file=log)
-                if record["seconds"] - saved_at >= SAVE_EVERY:
-                    saved_at = record["seconds"]
-                    trainer.save_student(out / FILE_NAME)
-
-
-def _steps(
-    trainer: Trainer, batches: TrainingBatches, device: torch.device
-) -> Iterator[tuple[float, dict[str, float]]]:
-    """Train until the steps or minutes are spent. Yields each step's progress and log record."""
-    config = trainer.config
-    steps = config.steps
-    if steps is None and config.minutes is None:
-        steps = ceil(config.epochs * len(batches.frames) / config.batch_size)
-    numbers = range(sys.maxsize if steps is None else steps)
-    loader = DataLoader(batches, batch_size=None, sampler=numbers, num_workers=config.workers)
-    start, progress = perf_counter(), 0.0
-    for step, batch in zip(count(1), loader):
-        report = trainer.step(batch.to(device), progress)
-        seconds = perf_counter() - start
-        progress = step / steps if steps else seconds / (60 * (config.minutes or 0))
-        yield progress, {"step": step, "seconds": round(seconds, 3), "world_size": 1, **report}
-        if progress >= 1:
+    def _keep(self, record: dict[str, Any]) -> None:
+        """Log a step. When it is time, also score the heads and write a checkpoint."""
+        if not self.folder:
             return
+        trainer, now = self.trainer, self.trainer.seconds
+        due = now - self.scored_at >= max(HEAD_SECONDS, now / self.progress / 50)
+        if self.held_out and (due or self.progress >= 1):
+            self.scored_at = now
+            heads = score_heads(trainer.model, spread(self.held_out, HEAD_SCANS), trainer.backend)
+            record = record | {f"miou_{name}": miou for name, miou in heads.items()}
+        self.folder.log(record)
+        if now - self.saved_at >= 60 * self.config.save_minutes and self.progress < 1:
+            self.saved_at = now
+            self._save()
+
+    def _forecast(self) -> None:
+        taken, (first, last) = self.trainer.steps - self.first_step, FORECAST_STEPS
+        if taken == first:
+            self.warm_at = self.trainer.seconds
+        if taken == last:
+            pace = (self.trainer.seconds - self.warm_at) / (last - first)
+            rate = self.config.scans_per_step(self.team.size) / pace
+            left = (self.total_steps - self.trainer.steps) * pace
+            if self.config.steps is None and self.config.minutes:
+                left = max(60 * self.config.minutes - self.trainer.seconds, 0)
+            say(f"At {rate:.1f} scans a second, expect {duration(left)} more.", self.quiet)
+
+    def _save(self) -> None:
+        self.trainer.average.history = history(self.batches, self.trainer.steps)
+        if self.folder:
+            self.folder.save(self.trainer)
+
+    def _finish(self) -> None:
+        trainer = self.trainer
+        for cause, n in trainer.skipped.items():
+            say(f"Skipped {counted(n, 'step')}: {cause}.", self.quiet or not n)
+        learnt = trainer.steps > sum(trainer.skipped.values()) or not self.total_steps
+        if learnt and not trainer.updating:
+            self._save()
+            if self.folder:
+                rest = " Go on with --resume." if self.progress < 1 else ""
+                steps = counted(trainer.steps, "step")
+                say(f"Saved the run in {self.folder.path} after {steps}.{rest}", self.quiet)
 
 
-def _holds_a_run(out: Path) -> bool:
-    """Whether training here would replace something. A run that never took a step left nothing."""
-    log = out / "metrics.jsonl"
-    started = log.stat().st_size > 0 if log.exists() else (out / "config.yaml").exists()
-    return started or (out / FILE_NAME).exists()
-
-
-def _with_local_weights(config: Config, data: Path) -> Config:
-    """Use the ResNet34 weights that `lidarkd download` put beside the scans, if it did."""
-    file = sequences_folder(data).resolve().parent / "resnet34.a1_in1k.safetensors"
-    if config.image.weights or not file.exists():
-        return config
-    return config.model_copy(
-        update={"image": config.image.model_copy(update={"weights": str(file)})}
-    )
-
-
-def _write_config(out: Path, config: Config, own_parts: list[str]) -> None:
-    text = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, default_flow_style=None)
-    if own_parts:
-        text = f"# Trained with the caller's own: {', '.join(own_parts)}\n{text}"
-    write_whole(out / "config.yaml", text.encode())
-    (out / "metrics.jsonl").touch()
+def _seed(*numbers: int) -> None:
+    """Seed each step afresh, so that a resumed run draws what an unbroken one would."""
+    seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
+    for set_seed in (torch.manual_seed, np.random.seed, random.seed):
+        set_seed(seed)

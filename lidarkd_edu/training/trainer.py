@@ -1,7 +1,7 @@
 """One step of training."""
 
 from copy import deepcopy
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +11,15 @@ from lidarkd_edu.batch import Batch
 from lidarkd_edu.config import LossConfig
 from lidarkd_edu.losses import Distill, TotalLoss, forward_kl, reverse_kl
 from lidarkd_edu.model import LidarKD
+from lidarkd_edu.sparse.backend import Backend
+from lidarkd_edu.team import Team
 from lidarkd_edu.training.optimizer import new_optimizers, schedule, update_average
+from lidarkd_edu.training.stopping import OUT_OF_MEMORY, is_out_of_memory
+from lidarkd_edu.training.synced_norm import Exchange
 
 MAX_GRADIENT_NORM = 10.0
+SYNC_NORMS_ON = ("cuda",)
+"""Elsewhere the wait for each norm would cost more than the step."""
 
 
 def new_loss(
@@ -34,39 +40,99 @@ def loss_terms(model: LidarKD, loss: TotalLoss, batch: Batch) -> dict[str, Tenso
 
 
 class Trainer:
-    """Holds the model, its optimisers, and the moving average of its student."""
+    """Holds the model, its optimisers, and the moving average of its student.
 
-    def __init__(self, model: LidarKD, loss: TotalLoss) -> None:
+    Processes share their gradients once, after the backward pass. Until then none waits for a
+    layer that another skips, as it would for the image branch when a batch has no camera point.
+    """
+
+    def __init__(
+        self,
+        model: LidarKD,
+        loss: TotalLoss,
+        backend: Backend | None = None,
+        team: Team | None = None,
+    ) -> None:
         self.model, self.loss, self.config = model.train(), loss, model.config.train
-        self.optimizers = new_optimizers(model, model.student.unet, self.config)
-        self.average = deepcopy(model.student).eval()
-        self.steps = 0
-
-    def step(self, batch: Batch, progress: float) -> dict[str, float]:
-        """Learn from one batch, `progress` of the way through the run. Returns the loss terms."""
-        terms = loss_terms(self.model, self.loss, batch)
-        values = torch.stack(list(terms.values()))
-        self.model.zero_grad()
-        values.sum().backward()
-        norm = torch.nn.utils.clip_grad_norm_(
-            self.model.parameters(), MAX_GRADIENT_NORM, foreach=True
+        self.backend, self.team = (
+            backend or Backend(),
+            team or Team(model.student.head.weight.device),
         )
-        # One copy from the device for all that the step reports.
-        *numbers, gradient_norm = torch.cat([values.detach(), norm[None]]).tolist()
-        rate = self.config.learning_rate * schedule(progress, self.config.warmup)
-        report = {"loss": sum(numbers), **dict(zip(terms, numbers, strict=True))}
-        report |= {"gradient_norm": gradient_norm, "learning_rate": rate}
-        if not np.isfinite(list(report.values())).all():
-            raise FloatingPointError(", ".join(k for k, v in report.items() if not np.isfinite(v)))
+        self.average = deepcopy(model.student).eval()
+        synced = self.team.size > 1 and self.team.device.type in SYNC_NORMS_ON
+        self.exchange = Exchange(model.student) if synced else None
+        self.optimizers = new_optimizers(model, model.student.unet, self.config)
+        self.weights = [p for p in model.parameters() if p.requires_grad]
+        self.buffers = list(model.buffers())
+        # Small gradients would vanish in float16, so there the loss is magnified first.
+        magnify = self.backend.dtype == torch.float16
+        self.scaler = torch.amp.GradScaler(self.team.device.type, 2.0**10, enabled=magnify)
+        self.steps, self.seconds, self.skipped = 0, 0.0, {"not finite": 0, OUT_OF_MEMORY: 0}
+        self.updating = False
+        """True while the weights are half changed, and must not be saved."""
 
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = rate
-            optimizer.step()
+    def step(self, batches: Batch | list[Batch], progress: float) -> dict[str, Any]:
+        """Learn from the batches, `progress` of the way through the run. Returns the loss terms.
+
+        A step that is not finite, or does not fit in memory, changes nothing and says "skipped".
+        """
+        buffers_before = [buffer.clone() for buffer in self.buffers]
+        try:
+            report = self._find_gradients(batches if isinstance(batches, list) else [batches])
+            self.updating = "skipped" not in report
+        finally:
+            if not self.updating:  # A bad forward pass has already spoilt the norms' statistics.
+                for buffer, before in zip(self.buffers, buffers_before, strict=True):
+                    buffer.copy_(before)
         self.steps += 1
-        update_average(self.average, self.model.student, self.config.average * self.steps)
-        return report
+        rate = self.config.learning_rate * schedule(progress, self.config.warmup)
+        if self.updating:
+            for optimizer in self.optimizers:
+                for group in optimizer.param_groups:
+                    group["lr"] = rate
+                optimizer.step()
+            update_average(self.average, self.model.student, self.config.average * self.steps)
+        else:
+            self.skipped[report["skipped"].partition(":")[0]] += 1
+        self.updating = False
+        return report | {"learning_rate": rate}
 
-    def save_student(self, path: Path) -> None:
-        """Write the averaged student, with no teacher."""
-        self.average.save(path, {"steps": str(self.steps)})
+    def _find_gradients(self, batches: list[Batch]) -> dict[str, Any]:
+        """Leave the mean gradient of all processes' batches on the weights."""
+        self.model.zero_grad()
+        own = [self._backward(batch, 1 / len(batches)) for batch in batches]
+        passes = [terms for part in self.team.gather(own) for terms in part]
+        if not all(passes):
+            return {"loss": None, "skipped": OUT_OF_MEMORY}
+        names = dict.fromkeys(name for terms in passes for name in terms)
+        report = {name: sum(t.get(name, 0) for t in passes) / len(passes) for name in names}
+
+        if self.team.size > 1:
+            for weight in self.weights:
+                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            gradients = [weight.grad for weight in self.weights if weight.grad is not None]
+            self.team.average(gradients + [b for b in self.buffers if b.is_floating_point()])
+        for optimizer in self.optimizers:
+            self.scaler.unscale_(optimizer)
+        self.scaler.update()
+        norm = torch.nn.utils.clip_grad_norm_(self.weights, MAX_GRADIENT_NORM).item()
+        bad = [name for name, value in report.items() if not np.isfinite(value)]
+        if bad or not np.isfinite(norm):
+            return {"loss": None, "skipped": f"not finite: {', '.join(bad) or 'the gradient'}"}
+        return {"loss": sum(report.values()), **report, "gradient_norm": norm}
+
+    def _backward(self, batch: Batch, share: float) -> dict[str, float]:
+        """Add a share of one batch's gradient. Returns its loss terms, or none if it is too big."""
+        try:
+            with self.backend.active():
+                terms = loss_terms(self.model, self.loss, batch)
+            values = torch.stack(list(terms.values()))
+            self.scaler.scale(share * values.sum()).backward()
+            report = dict(zip(terms, values.tolist(), strict=True))  # One copy from the device.
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            report = {}
+        if self.exchange:
+            self.exchange.finish_pass()
+        return report

@@ -1,0 +1,68 @@
+"""The commands that get and check data."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from lidarkd_edu.cli.options import TREE, Device, EngineOption, path_argument, path_option
+from lidarkd_edu.errors import LidarKDError
+
+
+def check(
+    data: Annotated[Path | None, path_argument(TREE)] = None,
+    device: Device = None,
+    engine: EngineOption = "auto",
+) -> None:
+    """Check the installation and, if given, the dataset. Gaps are listed; damage is an error."""
+    from lidarkd_edu.data.audit import audit
+    from lidarkd_edu.installation import examine
+    from lidarkd_edu.report import counted
+    from lidarkd_edu.runtime import choose_device
+
+    faults = []
+    for finding in examine(choose_device(device), engine):
+        if finding.is_fault:
+            faults.append(finding.text)
+        else:
+            print(finding.text, flush=True)
+    if data:
+        result = audit(data)
+        for line in result.missing:
+            print(line)
+        for split, (found, official) in result.scans.items():
+            print(f"{split}: {found:,} of {official:,} scans.")
+        faults += result.damaged
+    if faults:
+        raise LidarKDError(
+            "\n".join([f"The check found {counted(len(faults), 'fault')}.", *faults])
+        )
+    incomplete = data and result.missing
+    print(
+        "No fault found."
+        + " The dataset is incomplete, which only `submit` minds." * bool(incomplete)
+    )
+
+
+def simulate(
+    out: Annotated[Path, path_option("Folder to write.")],
+    scans: Annotated[int, Option(help="How many; a quarter go to sequence 08.")] = 8,
+    seed: Annotated[int, Option(help="The same seed gives the same streets.")] = 0,
+) -> None:
+    """Write simulated scans, labels and images in the SemanticKITTI layout."""
+    from lidarkd_edu.data import simulator
+    from lidarkd_edu.report import counted
+
+    simulator.simulate(out, scans, seed)
+    print(f"Wrote {counted(scans, 'simulated scan')} to {out}")
+
+
+def download(out: Annotated[Path, path_option("Folder to fill; run again to resume.")]) -> None:
+    """Fetch 45 real labelled scans and the ResNet34 weights (234 MB), to then work offline."""
+    from lidarkd_edu.data import download
+    from lidarkd_edu.report import progress_bar
+
+    print(download.LICENCE, flush=True)
+    with progress_bar("Downloading", quiet=False) as show:
+        fetched = download.download(out, show)
+    print(f"{out} is complete, and every hash is right. Files fetched now: {fetched}.")

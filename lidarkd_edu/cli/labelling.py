@@ -1,0 +1,163 @@
+"""The commands that run a trained student."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from lidarkd_edu.choices import Split
+from lidarkd_edu.cli.options import (
+    Columns,
+    Data,
+    Device,
+    EngineOption,
+    Model,
+    PrecisionOption,
+    SegmentsOption,
+    Votes,
+    path_argument,
+    path_option,
+)
+from lidarkd_edu.errors import LidarKDError
+
+
+def predict(
+    source: Annotated[
+        Path,
+        path_argument("A .bin, .pcd, .ply or .npy scan, a folder, or a tree.", metavar="INPUT"),
+    ],
+    out: Annotated[Path, path_option("Folder for the .label files.")],
+    model: Model = None,
+    split: Annotated[Split | None, Option(help="Part of a tree.", show_default="all")] = None,
+    ply: Annotated[bool, Option("--ply", help="Also write coloured .labelled.ply files.")] = False,
+    columns: Columns = None,
+    votes: Votes = 1,
+    device: Device = None,
+    engine: EngineOption = "auto",
+    segments: SegmentsOption = "torch",
+    precision: PrecisionOption = "auto",
+) -> None:
+    """Label scans: one raw id for each point, in input order."""
+    from lidarkd_edu.data.scan_files import read_scan
+    from lidarkd_edu.prediction import prediction_targets, write_predictions
+    from lidarkd_edu.report import counted
+
+    targets = prediction_targets(source, out, split)
+    if source.is_file():
+        read_scan(source, columns)  # A bad file is refused without waiting for torch.
+
+    from lidarkd_edu.segmenter import Segmenter
+
+    segmenter = Segmenter.load(model, device, engine, segments, precision, votes)
+    write_predictions(segmenter, targets, columns, ply)
+    print(f"Wrote {counted(len(targets), 'label file')} to {out}")
+
+
+def evaluate(
+    data: Data,
+    model: Model = None,
+    predictions: Annotated[
+        Path | None, path_option("Score these files, by the model's classes.")
+    ] = None,
+    split: Annotated[Split, Option(help="valid is sequence 08.")] = "valid",
+    as_json: Annotated[bool, Option("--json", help="Print only JSON, with fractions.")] = False,
+    votes: Votes = 1,
+    device: Device = None,
+    engine: EngineOption = "auto",
+    segments: SegmentsOption = "torch",
+    precision: PrecisionOption = "auto",
+) -> None:
+    """Score a student, or files of predictions, as the SemanticKITTI benchmark does."""
+    from lidarkd_edu.data.tree import SPLITS, require_frames
+
+    frames = require_frames(data, SPLITS[split], need_labels=True)
+
+    from lidarkd_edu import evaluation
+    from lidarkd_edu.report import print_scores
+    from lidarkd_edu.runtime import choose_device
+    from lidarkd_edu.segmenter import Segmenter
+    from lidarkd_edu.student import Student
+    from lidarkd_edu.team import Team
+
+    team, student = Team.join(choose_device(device)), Student.load(model)
+    if predictions:
+        scores = evaluation.score_predictions(
+            predictions, frames, student.blueprint.classes, as_json
+        )
+        statement = evaluation.statement(scores, split, None)
+    else:
+        segmenter = Segmenter(student, team.device, engine, segments, precision, votes)
+        scores = evaluation.score_model(segmenter, frames, as_json, team)
+        statement = evaluation.statement(scores, split, segmenter)
+    if team.is_main and as_json:
+        print(json.dumps(statement))
+    elif team.is_main:
+        print_scores(statement, f"the {split} split of {data}")
+
+
+def submit(
+    data: Data,
+    out: Annotated[Path, path_option("A new .zip file.")],
+    model: Model = None,
+    predictions: Annotated[Path | None, path_option("Or pack the labels in this tree.")] = None,
+    votes: Votes = 1,
+    device: Device = None,
+    engine: EngineOption = "auto",
+    segments: SegmentsOption = "torch",
+    precision: PrecisionOption = "auto",
+) -> None:
+    """Write the zip for the SemanticKITTI test server, or list what is missing."""
+    from lidarkd_edu import submission
+
+    if model and predictions:
+        raise LidarKDError("--model and --predictions both supply the labels. Give one of them.")
+    if out.suffix.lower() != ".zip" or out.exists():
+        raise LidarKDError(f"{out} exists or is not a zip's name. Give --out a new name.zip.")
+    frames = submission.official_test_frames(data)
+    if predictions:
+        label = submission.from_files(predictions, frames)
+    else:
+        from lidarkd_edu.segmenter import Segmenter
+
+        label = submission.from_student(
+            Segmenter.load(model, device, engine, segments, precision, votes)
+        )
+    submission.write_submission(out, frames, label)
+    print(f"Wrote labels for {len(frames):,} scans to {out}. Upload it at {submission.SERVER}")
+
+
+def show(
+    scan: Annotated[Path, path_argument("A .bin, .pcd, .ply or .npy scan.")],
+    out: Annotated[Path, path_option("The .html page. A still picture is put beside it.")],
+    model: Model = None,
+    labels: Annotated[
+        Path | None, path_option("The true labels.", show_default="those in the scan's tree")
+    ] = None,
+    columns: Columns = None,
+    device: Device = None,
+    engine: EngineOption = "auto",
+) -> None:
+    """Draw a scan's truth, prediction and errors in a page that works offline."""
+    from lidarkd_edu.data.scan_files import read_labels, read_scan
+    from lidarkd_edu.data.tree import Frame
+
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise LidarKDError(f"{out} is not the name of a page. Give --out a name ending in .html.")
+    points, frame = read_scan(scan, columns), Frame(scan.absolute())
+    if labels is None and scan.absolute().parent.name == "velodyne" and frame.labels.exists():
+        labels = frame.labels
+    truth = read_labels(labels, scan, len(points)) if labels else None
+
+    from lidarkd_edu.plots.scene import write_page
+    from lidarkd_edu.plots.still import write_picture
+    from lidarkd_edu.plots.views import compose
+    from lidarkd_edu.segmenter import Segmenter
+
+    segmenter = Segmenter.load(model, device, engine)
+    scene = compose(points, segmenter(points).labels, truth, segmenter.classes)
+    title = f"{out.stem}: {scan.name}"
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_page(out, scene, title)
+    write_picture(out.with_suffix(".preview.png"), scene, title)
+    print(f"Open {out} in a browser.")

@@ -1,0 +1,107 @@
+"""Bare arrays: KITTI's and nuScenes' .bin, and NumPy's .npy."""
+
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from lidarkd_edu.data.formats.points import check_count, from_columns, from_records, reading
+from lidarkd_edu.errors import LidarKDError
+
+WIDTHS = (3, 4, 5, 6, 7)
+PLAIN_WIDTHS = (3, 4, 5)
+"""x, y, z, then intensity, then the ring. In a wider array the fourth may be anything."""
+BLOCK = 840
+"""A multiple of every width, so that a block of this many values starts with a point."""
+
+
+def read_bin(path: Path, columns: int | None) -> np.ndarray:
+    """Read float32 values, `columns` to a point. The file itself does not say how many."""
+    size = path.stat().st_size
+    values = np.memmap(path, "<f4", "r", shape=size // 4) if size >= 4 else np.zeros(0, "<f4")
+    sample = _blocks(values)
+    if columns is None and path.name.lower().endswith(".pcd.bin"):
+        columns = 5
+    width = columns or _guess_width(sample)
+    check_count(len(values) // width, path)
+    if _is_something_else(values, sample):
+        raise LidarKDError(
+            f"{path} does not hold float32 numbers: it may be float64 or another format. "
+            "Write it with points.astype('<f4').tofile(path), or as .npy."
+        )
+    if not columns:
+        _require_plain(width, path)
+    if size % (4 * width):
+        raise LidarKDError(
+            f"{path} has {size} bytes, which is no whole number of points of {width} float32 "
+            "values. It is cut short, so copy it, or unpack data_odometry_velodyne.zip, again. "
+            "Or state the values of a point with --columns."
+        )
+    points = np.array(values).reshape(-1, width)
+    return points if width == 4 else from_columns(points.T)
+
+
+def read_npy(path: Path, columns: int | None) -> np.ndarray:
+    """Read an array (N, C), an organised one (H, W, C), or one with named fields."""
+    with reading(path, "NumPy"):
+        array = np.lib.format.open_memmap(path, mode="r")  # It never unpickles.
+        check_count(array.size if array.dtype.names else prod(array.shape[:-1]), path)
+        if array.dtype.names:
+            return from_records(array, path)
+    if array.dtype.kind not in "fiu" or array.ndim < 2 or not 3 <= array.shape[-1] <= 16:
+        raise LidarKDError(
+            f"{path} holds {array.dtype} of shape {array.shape}. "
+            "Save numbers of shape (N, 4): x, y, z and intensity for each point."
+        )
+    if columns != array.shape[-1]:
+        _require_plain(array.shape[-1], path)
+    return from_columns(array.reshape(-1, array.shape[-1]).T)
+
+
+def _require_plain(width: int, path: Path) -> None:
+    if width not in PLAIN_WIDTHS:
+        raise LidarKDError(
+            f"{path} has {width} values for each point. If the first four are x, y, z and "
+            f"intensity, say so with --columns {width}. If not, save only those."
+        )
+
+
+def _is_something_else(values: np.ndarray, sample: np.ndarray) -> bool:
+    """Other bytes, taken for float32, often give sizes that no measurement has."""
+    if values[:4].tobytes().startswith((b"\x93NUMPY", b"ply\n", b"ply\r", b"# .PCD", b"VERSION")):
+        return True
+    size = np.abs(sample[np.isfinite(sample) & (sample != 0)])
+    return ((size > 1e15) | (size < 1e-18)).sum() > len(sample) / 10
+
+
+def _blocks(values: np.ndarray) -> np.ndarray:
+    """A few thousand values from all over the file, each still in its column."""
+    if len(values) < 10 * BLOCK:
+        return np.array(values)
+    blocks = values[: len(values) // BLOCK * BLOCK].reshape(-1, BLOCK)
+    return np.array(blocks[:: len(blocks) // 10]).ravel()
+
+
+def _guess_width(values: np.ndarray) -> int:
+    """With the right width, the columns differ: z is small, and intensity is never negative.
+
+    With a wrong one, each column is a blend of them all. Without clear evidence, the answer is 4.
+    """
+    place = np.flatnonzero(np.isfinite(values) & (values != 0))
+    if len(place) < 100:
+        return 4
+    traits = [values[place] < 0, np.log(np.abs(values[place]), dtype=float)]
+    traits = [(trait - trait.mean()) / (trait.std() + 1e-9) for trait in traits]
+
+    def contrast(width: int) -> float:
+        """The variance between the columns' means, in units of what chance would give."""
+        column = place % width
+        size = np.bincount(column).clip(min=1)
+        return sum(float((np.bincount(column, trait) ** 2 / size).sum()) for trait in traits)
+
+    contrasts = {width: contrast(width) for width in WIDTHS}
+    best = max(contrasts.values())
+    if best < 50 or contrasts[4] > best / 2:
+        return 4
+    # Six columns also divide a file of three, so the narrowest good width wins.
+    return next(width for width in WIDTHS if contrasts[width] > 0.9 * best)

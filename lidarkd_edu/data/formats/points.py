@@ -1,0 +1,69 @@
+"""What all readers share: the limit on size, their errors, and the array that they return."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from lidarkd_edu.errors import LidarKDError
+
+MAX_POINTS = 5_000_000
+"""A 128-beam sensor gives 262,144 points in a sweep."""
+MAX_BYTES = 10**9
+INTENSITY_NAMES = ("intensity", "i", "remission", "reflectivity", "reflectance", "signal")
+AGAIN = "Copy or export it again."
+
+
+def check_count(n_points: int, source: Path | str) -> None:
+    """Call this with what a header promises, before any memory is spent on it."""
+    if n_points > MAX_POINTS:
+        raise LidarKDError(
+            f"{source} has {n_points:,} points, and the limit is {MAX_POINTS:,}. "
+            "Give one sweep of the sensor, not a map."
+        )
+
+
+def cut_short(path: Path, n_points: int) -> LidarKDError:
+    return LidarKDError(
+        f"{path} does not hold the {n_points:,} points that its header promises. "
+        f"It is cut short or damaged. {AGAIN}"
+    )
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """The libraries fail on a damaged file with errors of every type, none of which names it."""
+    try:
+        yield
+    except (LidarKDError, OSError):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:100]}"
+        raise LidarKDError(
+            f"{path} is cut short, damaged, or not a {kind} file ({cause}). {AGAIN}"
+        ) from None
+
+
+def from_columns(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    """Stack x, y, z and perhaps intensity, (N,) each. With no intensity, that is 0."""
+    points = np.zeros((len(columns[0]), 4), dtype=np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):  # What overflows has no return.
+        for index, column in enumerate(columns[:4]):
+            points[:, index] = column
+    return points
+
+
+def from_fields(fields: Mapping[str, np.ndarray], path: Path) -> np.ndarray:
+    """Pick the columns by name, whatever their order, type and letter case."""
+    # CloudCompare puts "scalar_" before the names of its fields.
+    named = {name.lower().removeprefix("scalar_"): values for name, values in fields.items()}
+    if not {"x", "y", "z"} <= named.keys():
+        raise LidarKDError(f"{path} has the fields {list(fields)[:20]}. Export x, y and z.")
+    intensity = [name for name in INTENSITY_NAMES if name in named][:1]
+    return from_columns([named[name].ravel() for name in ["x", "y", "z", *intensity]])
+
+
+def from_records(records: np.ndarray, path: Path) -> np.ndarray:
+    """Like `from_fields`, for a structured array."""
+    return from_fields({name: records[name] for name in records.dtype.names or ()}, path)

@@ -1,0 +1,22 @@
+"""The plot of an ablation."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lidarkd_edu.plots.display import new_figure
+
+
+def ablation_figure(scores: Mapping[str, Sequence[float]], caption: str) -> Figure:
+    """Draw a dot for each seed of each arm, and a stroke at their mean."""
+    figure = new_figure(7, 1.1 + 0.35 * len(scores))
+    axes = figure.add_subplot(xlabel="mIoU %: a dot for each seed, a stroke for the mean")
+    for row, seeds in enumerate(scores.values()):
+        axes.plot(seeds, [row] * len(seeds), "o-", color="tab:blue", alpha=0.6, linewidth=1)
+        axes.plot(np.mean(seeds), row, "|", color="black", markersize=16, markeredgewidth=2)
+    axes.set_yticks(range(len(scores)), list(scores), parse_math=False)
+    axes.set_ylim(len(scores) - 0.5, -0.5)
+    axes.grid(axis="x", alpha=0.3)
+    figure.suptitle(caption, x=0.01, ha="left", fontsize=10)
+    return figure

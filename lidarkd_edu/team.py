@@ -1,0 +1,68 @@
+"""The processes that torchrun starts. Without torchrun, a team of one."""
+
+import atexit
+import os
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from lidarkd_edu.errors import LidarKDError
+
+T = TypeVar("T")
+TIMEOUT = timedelta(minutes=30)
+"""A process that waits this long for another ends the run, which can then be resumed."""
+
+
+class Team:
+    """Every process must call these methods in the same order, or the others would wait for it."""
+
+    def __init__(self, device: torch.device, rank: int = 0, size: int = 1) -> None:
+        self.device, self.rank, self.size = device, rank, size
+        self.is_main = rank == 0
+
+    @classmethod
+    def join(cls, device: torch.device) -> "Team":
+        """Meet the other processes, if there are any. On CUDA, each then takes its own card."""
+        if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+            return cls(device)
+        from accelerate import PartialState  # One process need not wait for this import.
+
+        first_call = not dist.is_initialized()
+        state = PartialState(cpu=device.type == "cpu", timeout=TIMEOUT)
+        if first_call:
+            atexit.register(state.destroy_process_group)
+        return cls(state.device, state.process_index, state.num_processes)
+
+    def gather(self, value: T) -> list[T]:
+        """Return every process's `value`, in order of rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each of these float tensors by its mean over the processes."""
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        dist.all_reduce(flat)
+        means = flat.div_(self.size).split([tensor.numel() for tensor in tensors])
+        for tensor, mean in zip(tensors, means, strict=True):
+            tensor.copy_(mean.view_as(tensor))
+
+    def together(self, work: Callable[[], T]) -> T:
+        """Do `work` in each process. If one meets bad input, all stop with its message."""
+        try:
+            result = work()
+        except (LidarKDError, OSError) as error:
+            self.gather(str(error))
+            raise
+        for message in filter(None, self.gather("")):
+            raise LidarKDError(message)
+        return result
+
+    def on_main(self, work: Callable[[], Any]) -> None:
+        """Do `work` in the first process alone, while the others wait for it."""
+        self.together(work if self.is_main else lambda: None)

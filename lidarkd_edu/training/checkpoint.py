@@ -1,0 +1,85 @@
+"""All that a run needs to go on, in one safetensors file: opening it runs no code."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.files import write_whole
+from lidarkd_edu.training.trainer import Trainer
+
+FORMAT_VERSION = "1"
+CURE = "Put a sound copy back, or start a new run from this one's student with --init."
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """It holds no random state: the seed and the step decide each step's random numbers."""
+
+    path: Path
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def write(self, trainer: Trainer, identity: dict[str, Any]) -> None:
+        """Save `trainer`. `identity` is what must not change if the run is to go on from here."""
+        tensors = _weights(trainer)
+        for number, optimizer in enumerate(trainer.optimizers):
+            for index, state in optimizer.state_dict()["state"].items():
+                tensors |= {f"optimizer/{number}/{index}/{k}": v for k, v in state.items()}
+        counters = {"steps": trainer.steps, "seconds": trainer.seconds, "skipped": trainer.skipped}
+        metadata = {
+            "format_version": FORMAT_VERSION,
+            "identity": json.dumps(identity),
+            "counters": json.dumps(counters | {"scaler": trainer.scaler.state_dict()}),
+        }
+        tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
+        write_whole(self.path, save(tensors, metadata), durable=True)
+
+    def identity(self) -> dict[str, Any]:
+        """Return the `identity` that was saved."""
+        return self._note("identity")
+
+    def restore(self, trainer: Trainer) -> None:
+        """Load into `trainer`, by way of the CPU, so that the device never holds two copies."""
+        counters = self._note("counters")
+        states: list[dict[int, dict]] = [defaultdict(dict) for _ in trainer.optimizers]
+        with safe_open(self.path, framework="pt") as file:
+            names = set(file.keys())
+            for name, value in _weights(trainer).items():
+                if name not in names or tuple(file.get_slice(name).get_shape()) != value.shape:
+                    raise LidarKDError(f"{self.path} has no {name} of the right shape. {CURE}")
+                value.copy_(file.get_tensor(name))
+            for name in names:
+                if name.startswith("optimizer/"):
+                    _, number, index, key = name.split("/")
+                    states[int(number)][int(index)][key] = file.get_tensor(name).clone()
+        for optimizer, state in zip(trainer.optimizers, states, strict=True):
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(state)})
+        if counters["scaler"]:  # Only float16 has one, and the precision may change.
+            trainer.scaler.load_state_dict(counters["scaler"])
+        trainer.steps, trainer.seconds = counters["steps"], counters["seconds"]
+        trainer.skipped = counters["skipped"]
+
+    def _note(self, name: str) -> dict[str, Any]:
+        try:
+            with safe_open(self.path, framework="pt") as file:
+                metadata = file.metadata() or {}
+            if metadata["format_version"] != FORMAT_VERSION:
+                raise LidarKDError(f"{self.path} is from a newer release. Upgrade lidarkd_edu.")
+            return json.loads(metadata[name])
+        except (SafetensorError, KeyError, ValueError):
+            raise LidarKDError(f"{self.path} is cut short or is not a checkpoint. {CURE}") from None
+
+
+def _weights(trainer: Trainer) -> dict[str, Tensor]:
+    """The live tensors of the model and the averaged student, without any that are frozen."""
+    frozen = {name for name, p in trainer.model.named_parameters() if not p.requires_grad}
+    model = {f"model/{k}": v for k, v in trainer.model.state_dict().items() if k not in frozen}
+    return model | {f"average/{k}": v for k, v in trainer.average.state_dict().items()}

@@ -1,0 +1,49 @@
+"""Scoring the teachers. One that is no better than its student has little to teach."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from lidarkd_edu.data.sample import Sample, collate, read_sample
+from lidarkd_edu.data.tree import Frame
+from lidarkd_edu.metrics import confusion_matrix, score
+from lidarkd_edu.model import LidarKD
+from lidarkd_edu.sparse.backend import Backend
+
+
+@torch.no_grad()
+def score_heads(model: LidarKD, frames: list[Frame], backend: Backend) -> dict[str, float]:
+    """Return the mIoU of each head on the points that it sees in labelled `frames`.
+
+    The image head sees only the camera's view, so "student_vs_image" is the student's mIoU on
+    those same points, and likewise for the other teachers. The student's own is by voxel.
+    """
+    config, device = model.config, model.student.head.weight.device
+    K, was_training = len(config.classes), model.training
+    confusion: dict[str, torch.Tensor] = defaultdict(lambda: torch.zeros(K + 1, K + 1).long())
+    model.eval()
+    # Teachers may draw their points at random. That must neither vary nor disturb the training.
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(0)
+        for frame in frames:
+            sample = read_sample(frame, config, config.uses_image)
+            for part in _sectors(sample, config.augmentation.crop_degrees):
+                with backend.active():
+                    student, teachers = model(collate([part]).to(device))[0]
+                answers = [(h.name, h.labels, h.logits) for h in [student, *teachers]]
+                answers += [
+                    (f"student_vs_{t.name}", t.labels, student.logits[t.voxels]) for t in teachers
+                ]
+                for name, labels, logits in answers:
+                    confusion[name] += confusion_matrix(labels, logits.argmax(1), K).cpu()
+    model.train(was_training)
+    names = [c.name for c in config.classes]
+    return {name: score(matrix, names, len(frames)).miou for name, matrix in confusion.items()}
+
+
+def _sectors(sample: Sample, degrees: float) -> Iterator[Sample]:
+    """Cut a scan as training does, so that the teachers meet the density that they know."""
+    sector = (np.degrees(sample.azimuth) % 360 // degrees).astype(int)
+    return (sample.where(sector == number) for number in np.unique(sector))

@@ -1,0 +1,56 @@
+import json
+
+import pytest
+
+from lidarkd_edu import Arm, LidarKDError, ablate, load_config
+from lidarkd_edu.config import change_config
+from lidarkd_edu.training import comparison
+from lidarkd_edu.training.ablation import ARMS
+from lidarkd_edu.training.folder import RunFolder
+from tests.helpers import read_log, short
+
+
+def test_chosen_arms_run_once_and_are_then_reused(lidarkd, sample, tmp_path):
+    (own := tmp_path / "my <arm>.yaml").write_text("teachers: none\ntrain: {steps: 99, seed: 5}")
+    out = tmp_path / "out"
+    command = ["ablate", sample, "--out", out, "--preset", "tiny", "--steps", 2]
+    assert "alone" in lidarkd(*command, "--arms", f"alone, {own}", "--seeds", 2)
+    assert lidarkd.notes.startswith("4 runs of 2 steps to do, and 0 to reuse. Expect")
+    arms = json.loads((out / "results.json").read_text())["arms"]
+    scores = [[run["miou"] for run in runs] for runs in arms.values()]
+    assert scores[0] == scores[1] and scores[0][0] != scores[0][1]  # Equal steps, equal seeds.
+    assert "my \\<arm\\>" in (out / "results.md").read_text(encoding="utf-8")
+
+    before = (out / "alone/seed-0/student.safetensors").stat().st_mtime_ns
+    lidarkd(*command, "--arms", "alone,no-kd", "--seeds", 1)
+    assert lidarkd.notes.startswith("1 run of 2 steps to do, and 1 to reuse")
+    assert (out / "alone/seed-0/student.safetensors").stat().st_mtime_ns == before
+    (run,) = json.loads((out / "results.json").read_text())["arms"]["no-kd"]
+    assert {"image", "sequence", "fused", "student_vs_image"} <= run["heads"].keys()
+    assert read_log(out / "no-kd/seed-0")[0]["distill_sequence"] == 0
+    assert RunFolder(out / "no-kd/seed-0").read_config().loss.alpha == 0
+    assert (out / "results.png").stat().st_size > 5000
+    assert "train.steps was 2" in lidarkd(*command[:-1], 3, "--arms", "alone", fails=True)
+    assert "no arm 'alnoe'" in lidarkd(*command, "--arms", "alnoe", fails=True)
+
+
+def test_the_seven_arms_differ_and_one_is_the_default():
+    base = load_config("laptop")
+    configs = {name: change_config(base, arm.file, **arm.changes) for name, arm in ARMS.items()}
+    assert len(set(configs.values())) == 7 and configs["d-gridpool"] == base
+
+
+def test_an_arm_cannot_write_outside_the_folder(sample, tmp_path):
+    with pytest.raises(LidarKDError, match="suits a folder"):
+        ablate(short(), sample, tmp_path, {"../up": Arm()})
+
+
+def test_the_table_gives_mean_spread_small_classes_and_teachers():
+    def run(miou):
+        heads = {"image": miou / 2, "student_vs_image": miou}
+        iou = {"car": 1, "pole": miou, "person": 0.1, "bicycle": 0}
+        return {"miou": miou, "iou": iou, "heads": heads, "seconds": 90}
+
+    points = {"car": 9, "pole": 9, "person": 9, "bicycle": 0}
+    _, rows = comparison.table({"points": points, "arms": {"a": [run(0.3), run(0.4), run(0.5)]}})
+    assert rows == [["a", "40.0 ± 10.0", "25.0 ± 5.0", "20.0 (40.0)", "-", "-", "1.5"]]

@@ -1,0 +1,65 @@
+"""Each engine and precision against plain torch on the CPU. With no GPU, the CPU stands in."""
+
+import pytest
+import torch
+
+from lidarkd_edu import Segmenter, load_config, read_scan, train
+from lidarkd_edu.data.tree import find_frames
+from lidarkd_edu.model import LidarKD
+from lidarkd_edu.runtime import choose_backend, choose_device
+from lidarkd_edu.sparse import spconv_engine
+from lidarkd_edu.sparse.backend import Backend
+from lidarkd_edu.training.trainer import loss_terms, new_loss
+from tests.helpers import read_log, short
+
+DEVICE, CPU = choose_device(None), torch.device("cpu")
+CYLINDER3D = {"features": "point-network", "blocks": "cylinder3d", "widths": [16, 16, 32]}
+obstacle = spconv_engine.obstacle(DEVICE, training=True)
+needs_spconv = pytest.mark.skipif(bool(obstacle), reason=str(obstacle))
+engines = pytest.mark.parametrize("engine", ["torch", pytest.param("spconv", marks=needs_spconv)])
+precisions = pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+
+
+def losses_and_gradient(model, batch, backend, device):
+    loss = new_loss(model.config.loss, torch.ones(19).numpy() / 19, device)
+    with backend.active():
+        terms = torch.stack(list(loss_terms(model.to(device), loss, batch.to(device)).values()))
+    gradients = torch.autograd.grad(256 * terms.sum(), list(model.student.parameters()))
+    return terms.detach().cpu(), torch.cat([g.flatten() for g in gradients]).cpu()
+
+
+@engines
+@precisions
+@pytest.mark.parametrize("student", [{}, CYLINDER3D], ids=["residual", "cylinder3d"])
+def test_losses_and_gradients_are_those_of_the_cpu(batch, engine, precision, student):
+    every_point = {"max_scans": None, "max_points": None, "scales": 2}
+    model = LidarKD(load_config("tiny", student=student, fusion=every_point)).eval()
+    model.student.train()  # The teachers draw random numbers in training, and devices differ.
+    backend = choose_backend(engine, "torch", DEVICE, True, precision)
+    if precision == "bfloat16":  # As on a GPU, for all layers.
+        backend = Backend(backend.engine, dtype=backend.dtype, autocast=DEVICE.type)
+    terms, gradient = losses_and_gradient(model, batch, Backend(), CPU)
+    actual_terms, actual_gradient = losses_and_gradient(model, batch, backend, DEVICE)
+    torch.testing.assert_close(actual_terms, terms, rtol=0.02, atol=0.002)
+    assert torch.cosine_similarity(actual_gradient, gradient, dim=0) > 0.95
+
+
+@engines
+@precisions
+def test_the_shipped_student_gives_the_cpus_labels(sample, engine, precision):
+    points = read_scan(find_frames(sample, [8])[0].scan)
+    expected = Segmenter.load(device="cpu")(points).labels
+    actual = Segmenter.load(device=DEVICE, engine=engine, precision=precision)(points).labels
+    assert (actual == expected).mean() > 0.99
+
+
+@engines
+@precisions
+def test_train_then_validate(sample, tmp_path, engine, precision):
+    student = CYLINDER3D if DEVICE.type == "cuda" else {}
+    config = short(
+        2, student=student, train={"workers": int(DEVICE.type == "cuda"), "accumulate": 2}
+    )
+    run = train(config, sample, tmp_path, engine=engine, precision=precision, quiet=True)
+    assert all(line["loss"] for line in read_log(tmp_path)) and 0 < run.scores.accuracy <= 1
+    assert train(config, sample, tmp_path, resume=True, engine=engine, quiet=True).steps == 2
