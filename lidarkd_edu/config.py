@@ -273,7 +273,10 @@ def change_config(config: Config, file: Path | str | None = None, **changes: Any
 def _apply(settings: dict[str, Any], file: Path | str | None, changes: dict[str, Any]) -> Config:
     for layer in (_read_yaml(Path(file).expanduser()) if file else {}, changes):
         train = layer.get("train")
-        if isinstance(train, dict) and train.keys() & {"steps", "minutes", "epochs"}:
+        lengths = train.keys() & {"steps", "minutes", "epochs"} if isinstance(train, dict) else ()
+        if len(lengths) == 3 and layer.keys() >= Config.model_fields.keys():
+            settings = {}  # A run's own config. Newer settings get defaults, not a preset's.
+        if lengths:
             # A newly given length replaces the earlier one, whatever its unit.
             settings = _merge(settings, {"train": {"steps": None, "minutes": None}})
         settings = _merge(settings, layer)

@@ -1,6 +1,6 @@
 """Scoring many scans, one at a time, so that memory stays flat."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from lidarkd_edu.choices import Split
-from lidarkd_edu.data.classes import SEMANTIC_KITTI, Classes
+from lidarkd_edu.data.classes import SEMANTIC_KITTI, Classes, to_indices
 from lidarkd_edu.data.scan_files import read_indices, read_scan
 from lidarkd_edu.data.tree import Frame, sequences_folder
 from lidarkd_edu.errors import LidarKDError
@@ -47,6 +47,16 @@ def score_predictions(
     return _score(
         lambda f: read_indices(f.prediction(sequences), f.scan, classes), frames, classes, quiet
     )
+
+
+def score_arrays(segmenter: Segmenter, scans: Iterable[tuple[np.ndarray, np.ndarray]]) -> Scores:
+    """Score scans that are in memory: pairs of points (N, 4) and their true raw ids (N,)."""
+    classes, confusions = segmenter.classes, []
+    for points, raw_ids in scans:
+        truth = torch.from_numpy(to_indices(raw_ids, classes))
+        predicted = torch.from_numpy(segmenter(points).indices)
+        confusions.append(confusion_matrix(truth, predicted, len(classes)))
+    return score(torch.stack(confusions).sum(0), [c.name for c in classes], len(confusions))
 
 
 def statement(scores: Scores, split: Split, segmenter: Segmenter | None) -> dict[str, Any]:

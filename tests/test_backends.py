@@ -15,6 +15,7 @@ from lidarkd_edu import LidarKDError, Segmenter, load_config, train
 from lidarkd_edu.batch import Batch
 from lidarkd_edu.data.scan_files import read_scan
 from lidarkd_edu.data.tree import find_frames
+from lidarkd_edu.losses import TotalLoss
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.runtime import choose_backend
 from lidarkd_edu.sparse import soundness, spconv_engine
@@ -163,3 +164,14 @@ def test_the_benchmarks_peer_does_the_same_work(samples):
         theirs = PublishedPipeline(student)(points)
     assert len(np.unique(theirs)) > 5
     assert (logits.argmax(1)[voxel].numpy() == theirs).mean() > 0.99
+
+
+@needs_spconv
+def test_the_benchmarks_peer_trains_on_the_same_loss(batch):
+    from benchmarks.cylinder3d_peer import PublishedTraining
+
+    model = new_model(CYLINDER3D, teachers="none")
+    with torch.no_grad(), spconv_engine._one_thread_on_cpu(batch.points):
+        ((student, _),) = model(batch)
+        theirs = PublishedTraining(model.student).loss(batch)
+    assert_close(theirs, TotalLoss(alpha=0, lovasz_weight=1).supervise(student), atol=0.01, rtol=0)

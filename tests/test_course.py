@@ -45,6 +45,12 @@ MISTAKES = {
     "kl_gradient": ("student.softmax(0) - teacher.softmax(0)", "student - teacher"),
     "snake_curve": ("% 2 == 1", "% 2 == 0"),
     "deployed_share": ("return kept /", "return 1 - kept /"),
+    "steps_needed": (" * gpus", ""),
+    "vote": (".softmax(2)", ""),
+    "gap_in_errors": ("b.var() / len(b)", "0"),
+    "lucky_gain": (".min()", ".mean()"),
+    "camera_to_lidar": ("-right", "right"),
+    "merge_classes": (" & 0xFFFF", ""),
 }
 
 

@@ -1,5 +1,10 @@
 """Each engine and precision against plain torch on the CPU. With no GPU, the CPU stands in."""
 
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -63,3 +68,11 @@ def test_train_then_validate(sample, tmp_path, engine, precision):
     run = train(config, sample, tmp_path, engine=engine, precision=precision, quiet=True)
     assert all(line["loss"] for line in read_log(tmp_path)) and 0 < run.scores.accuracy <= 1
     assert train(config, sample, tmp_path, resume=True, engine=engine, quiet=True).steps == 2
+
+
+@pytest.mark.slow
+def test_the_one_command_fills_its_table(tmp_path):
+    command = [sys.executable, "-m", "benchmarks.gpu", "--out", tmp_path]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[1])
+    page = (tmp_path / "gpu.md").read_text(encoding="utf-8")
+    assert " passed" in page and re.search(r"\| torch( \| \d+\.\d){4} \|", page)

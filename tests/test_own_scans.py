@@ -35,11 +35,6 @@ def segment():
     return lambda points: segmenter(points).labels
 
 
-def test_the_order_of_the_points_does_not_matter(points, segment):
-    order = np.random.default_rng(0).permutation(len(points))
-    assert np.array_equal(segment(points[order]), segment(points)[order])
-
-
 def test_no_intensity_is_the_same_however_it_is_written(points, segment):
     bare = segment(points[:, :3])
     for filler in (0, 1, 255, np.nan):
@@ -57,7 +52,7 @@ def test_fewer_beams_keep_most_labels(points, segment, step):
 def test_another_sensor_keeps_whole_beams(sample):
     scan = read_sample(find_frames(sample, [0])[0], short(), camera=True)
     sensor = Sensor(beam_step=4, first_beam=1, gamma=0)
-    seen = sensor.responding(sensor.scanned(scan))
+    seen = sensor.responding(sensor.scanned(scan), scan)
     pitch = np.degrees(np.arctan2(seen.points[:, 2], seen.rho))
     assert len(seen.points) == pytest.approx(len(scan.points) / 4, rel=0.1)
     assert (

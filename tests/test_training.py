@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from copy import deepcopy
 
 import pytest
 import torch
@@ -8,10 +9,12 @@ from safetensors.torch import load_file
 
 from lidarkd_edu import LidarKDError, curves, load_config, train
 from lidarkd_edu.fusion import Fusion
-from lidarkd_edu.losses import forward_kl
+from lidarkd_edu.losses import TotalLoss, forward_kl
+from lidarkd_edu.model import LidarKD
 from lidarkd_edu.pooling import GridPool
 from lidarkd_edu.student import Student
 from lidarkd_edu.training.optimizer import orthogonalise, schedule, update_average
+from lidarkd_edu.training.trainer import Trainer
 from tests.helpers import read_log, short
 
 
@@ -71,6 +74,17 @@ def test_scans_with_no_image_train_and_score(tree, gone):
     shutil.rmtree(tree / "sequences/08/image_2")
     run = train(short(3), tree, quiet=True)
     assert run.steps == 3 and run.scores.scans == 2
+
+
+def test_five_scans_train_at_batch_size_two(tree):
+    (tree / "sequences/00/velodyne/000000.bin").unlink()
+    assert train(load_config("tiny", train={"epochs": 1}), tree, quiet=True).steps == 3
+
+
+def test_accumulating_a_batch_twice_gives_its_own_gradient(batch):
+    model, loss = LidarKD(short(teachers="none")), TotalLoss(alpha=0)
+    once, twice = (Trainer(deepcopy(model), loss).step(b, 0.5) for b in (batch, [batch, batch]))
+    assert twice == pytest.approx(once, rel=1e-4)
 
 
 def test_workers_give_the_same_batches(sample):

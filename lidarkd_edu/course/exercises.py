@@ -8,7 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lidarkd_edu import curves, losses, metrics
+from lidarkd_edu.config import TrainConfig
 from lidarkd_edu.data.calibration import project
+from lidarkd_edu.data.simulator.sensors import LIDAR_TO_CAMERA
 from lidarkd_edu.model import majority
 from lidarkd_edu.serialization import cut_patches, patch_attention
 from lidarkd_edu.sparse.segments import segment_mean, segment_softmax
@@ -172,3 +174,43 @@ def deployed_share() -> Case:
     student, teacher = (torch.nn.Linear(_number(1, 9), _number(1, 9)) for _ in range(2))
     kept, dropped = (m.out_features * (m.in_features + 1) for m in (student, teacher))
     return (torch.nn.ModuleDict({"student": student, "teacher": teacher}),), kept / (kept + dropped)
+
+
+@exercise
+def steps_needed() -> Case:
+    scans, batch_size, gpus = _number(50, 99), _number(1, 4), _number(2, 5)
+    config = TrainConfig(epochs=3, batch_size=batch_size)
+    return (3, scans, batch_size, gpus), config.total_steps(scans, gpus)
+
+
+@exercise
+def vote() -> Case:
+    logits = 3 * _floats(3, 4, 3) + torch.rand(3, 4, 3).round(decimals=2) / 10
+    return (logits,), logits.log_softmax(2).logsumexp(0).argmax(1)
+
+
+@exercise
+def gap_in_errors() -> Case:
+    a, b = 30 + _floats(3), 30 + _floats(3)
+    a[0] += 5  # So that there is always some spread.
+    (var_a, mean_a), (var_b, mean_b) = torch.var_mean(a), torch.var_mean(b)
+    return (a, b), (mean_a - mean_b) * (3 / (var_a + var_b)) ** 0.5
+
+
+@exercise
+def lucky_gain() -> Case:
+    scores = 30 + _floats(5)
+    return (scores,), (scores[:, None] - scores).max()
+
+
+@exercise
+def camera_to_lidar() -> Case:
+    xyz = _floats(3, 3)
+    return (xyz @ torch.from_numpy(LIDAR_TO_CAMERA).float().T,), xyz
+
+
+@exercise
+def merge_classes() -> Case:
+    raw = torch.tensor([40, 48, 10, 252, 50, 0])[torch.randperm(6)]
+    merged = [{40: 1, 48: 1, 10: 2, 252: 2}.get(i, 0) for i in raw.tolist()]
+    return (raw + (torch.randint(3, (6,)) << 16), [[40, 48], [10, 252]]), torch.tensor(merged)

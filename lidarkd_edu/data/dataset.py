@@ -79,7 +79,7 @@ class TrainingBatches(Dataset[Batch]):
             a = a.joined(*map(sensor.thinned, self.bank.place(a, config.paste, rng)))
         if not self.config.image.frozen:
             a = vary_photo(a, self.config.image.crop, rng)
-        a = move_points(sensor.responding(a), config, rng)
+        a = move_points(sensor.responding(a, original), config, rng)
         return a if len(a.points) else original  # Nothing may be left of a tiny scan.
 
     def read(self, index: int, camera: bool) -> Sample:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
+from lidarkd_edu.data.preparation import MAX_INTENSITY
 from lidarkd_edu.data.sample import Sample
 
 BEAM_GAP = np.radians(0.42)
@@ -30,9 +31,10 @@ class Sensor:
 
     @classmethod
     def random(cls, rng: Generator) -> "Sensor":
-        beam_step, column_step = int(rng.choice([1, 2, 2, 4, 4])), int(rng.choice([1, 1, 2]))
-        blind = rng.random() < (0.8 if beam_step == 1 else 0.25)
-        gamma = 0.0 if blind else float(np.exp(rng.normal(0, 0.3)))
+        beam_step, column_step = int(rng.choice([1, 1, 2, 2, 4, 4])), int(rng.choice([1, 1, 2]))
+        blind = rng.random() < (0.7 if beam_step == 1 else 0.25)
+        # Calibrated sensors spread their intensities wider than KITTI's does.
+        gamma = 0.0 if blind else float(np.exp(rng.normal(0.4, 0.4)))
         return cls(beam_step, int(rng.integers(beam_step)), column_step, gamma)
 
     def scanned(self, scan: Sample) -> Sample:
@@ -49,10 +51,12 @@ class Sensor:
         keep = band % self.beam_step == self.first_beam
         return part.where(keep & (np.arange(len(keep)) % self.column_step == 0))
 
-    def responding(self, sample: Sample) -> Sample:
-        """Give a sample this sensor's intensities."""
+    def responding(self, sample: Sample, scan: Sample) -> Sample:
+        """Give this sensor's intensities to a sample that was cut out of `scan`."""
         if self.gamma == 1:
             return sample
+        # Preparation would have divided by the mean of the whole scan.
+        mean = max(float((scan.points[::8, 3] ** self.gamma).mean()), 1e-6)
         points = sample.points.copy()
-        points[:, 3] **= self.gamma
+        points[:, 3] = (points[:, 3] ** self.gamma / mean).clip(max=MAX_INTENSITY)
         return replace(sample, points=points)

@@ -7,6 +7,8 @@ from lidarkd_edu.config import PreparationConfig
 
 MAX_COORDINATE = 1000.0
 """Metres. No LiDAR sees further, and squares and curve codes of wild values would overflow."""
+MAX_INTENSITY = 8.0
+"""Times the mean. Retroreflectors would otherwise be far outside all that training has seen."""
 GROUND_CELLS = 32
 """The ground is fitted to the lowest points of a grid with this many cells a side."""
 
@@ -35,7 +37,7 @@ def relative_intensity(intensity: Tensor) -> Tensor:
     relative = intensity.div_(intensity.clamp_(max=32 * typical.nan_to_num()).mean())
     # With no intensity that is 0 / 0, and every point counts as average. Rounding removes the
     # last-bit differences between copies of one scan at different scales.
-    return relative.nan_to_num_(1).clamp_(max=8).mul_(64).round_().div_(64)
+    return relative.nan_to_num_(1).clamp_(max=MAX_INTENSITY).mul_(64).round_().div_(64)
 
 
 def fit_ground(x: Tensor, y: Tensor, z: Tensor, radius: float) -> Tensor:

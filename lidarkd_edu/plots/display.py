@@ -4,6 +4,7 @@ import json
 import sys
 from base64 import b64encode
 from io import BytesIO
+from typing import Any
 
 import plotly.graph_objects as go
 from matplotlib.figure import Figure
@@ -17,13 +18,18 @@ def new_figure(width: float = 7.0, height: float = 3.2) -> Figure:
     return Figure(figsize=(width, height), dpi=100, layout="constrained")
 
 
-def display_figure(still: Figure, caption: str, live: go.Figure | None = None) -> None:
-    """Show a figure. Its caption is what screen readers, and the notebook tests, see of it."""
+def display_figure(
+    still: Figure, caption: str, live: go.Figure | None = None, replace: Any = None
+) -> Any:
+    """Show a figure. Its caption is what screen readers, and the notebook tests, see of it.
+
+    A still figure returns a handle, which a later one can be given to `replace`.
+    """
     from IPython.display import display
 
     if live is not None and "google.colab" in sys.modules:
         live.show(renderer="colab")
-        return
+        return None
     drawn, png = BytesIO(), BytesIO()
     still.savefig(drawn, format="png")
     # 256 colours are enough for a plot, and make the notebook a third of the size.
@@ -31,4 +37,7 @@ def display_figure(still: Figure, caption: str, live: go.Figure | None = None) -
     forms = {"image/png": b64encode(png.getvalue()).decode(), "text/plain": caption}
     if live is not None:
         forms[PLOTLY] = json.loads(live.to_json())
-    display(forms, raw=True)
+    if replace:
+        replace.update(forms, raw=True)
+        return replace
+    return display(forms, raw=True, display_id=live is None)

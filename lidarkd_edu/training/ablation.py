@@ -99,7 +99,7 @@ def ablate(
                 len(left) * steps * _pace(settings(arm, 0), arm, scans, backend, Team(team.device))
             )
     say(
-        f"{counted(len(waiting), 'run')} of {steps:,} steps to do, and "
+        f"{counted(len(waiting), 'run')} of {counted(steps, 'step')} to do, and "
         f"{len(arms) * seeds - len(waiting)} to reuse. Expect {duration(seconds)} of training.",
         quiet,
     )

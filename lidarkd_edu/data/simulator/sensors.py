@@ -21,11 +21,13 @@ BASELINES = (0.0, -0.54, 0.06, -0.48)
 """How far each camera is to the left of camera 0. Camera 2 takes the pictures."""
 
 
-def sweep(shapes: list[Shape], columns: int, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+def sweep(
+    shapes: list[Shape], columns: int, rng: Generator, height: float = LIDAR_HEIGHT
+) -> tuple[np.ndarray, np.ndarray]:
     """One turn of the LiDAR: points (N, 4) float32 and label values (N,) uint32, beam by beam."""
     yaw, pitch = np.meshgrid((np.arange(columns) + 0.5) * 2 * np.pi / columns, BEAM_PITCH)
     rays = np.array([np.cos(pitch) * np.cos(yaw), np.cos(pitch) * np.sin(yaw), np.sin(pitch)])
-    distance, owner = cast(shapes, np.zeros(3), rays, rng)
+    distance, owner = cast(shapes, np.array([0, 0, height - LIDAR_HEIGHT]), rays, rng)
 
     mean, spread = np.array([(s.surface.remission, s.surface.spread) for s in shapes]).T
     remission = np.clip(mean[owner] + spread[owner] * rng.normal(size=owner.shape), 0, 0.99)

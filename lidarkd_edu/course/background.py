@@ -1,0 +1,87 @@
+"""A training run in a process of its own, which outlives the browser and the notebook's kernel."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import psutil
+from IPython.display import DisplayHandle
+
+from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.plots.display import display_figure, new_figure
+from lidarkd_edu.training.folder import RunFolder
+
+
+class BackgroundRun:
+    """`lidarkd train DATA --out OUT --resume`, with `options`, on one device or `n_gpus`."""
+
+    def __init__(
+        self, data: Path, out: Path | str, options: Sequence[str], n_gpus: int = 1
+    ) -> None:
+        self.folder = RunFolder(Path(out).expanduser().resolve())
+        self.log, self.pid = self.folder.path / "train.log", self.folder.path / ".pid"
+        torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={n_gpus}"]
+        train = ["-m", "lidarkd_edu", "train", str(data), "--out", str(self.folder.path)]
+        self.command = [sys.executable, *torchrun * (n_gpus > 1), *train, "--resume", *options]
+
+    def start(self) -> None:
+        """Start the run, or go on with it. If it is running already, leave it be."""
+        if self._process():
+            return
+        self.folder.path.mkdir(parents=True, exist_ok=True)
+        with self.log.open("ab") as log:
+            # Jupyter kills a kernel's children with it, so a go-between starts the run and exits.
+            starter = [sys.executable, "-c", _DETACH, str(self.pid), *self.command]
+            subprocess.run(starter, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=True)
+
+    def stop(self) -> None:
+        """Ask the run to save and end. On Windows it ends at once, at its last checkpoint."""
+        if process := self._process():
+            process.terminate()
+        while self._process():
+            time.sleep(0.1)
+
+    def follow(self, until_step: float = np.inf) -> None:
+        """Draw the losses as they come. Interrupting this does not disturb the run."""
+        shown, drawn_at = None, 0.0
+        while True:
+            running, log = self._process(), self.folder.read_log()
+            over = not running or len(log) >= until_step
+            if log and (over or time.monotonic() - drawn_at > 2):
+                shown, drawn_at = _draw(log, shown), time.monotonic()
+            if over:
+                break
+            time.sleep(0.2 + len(log) / 5000)  # A long log takes a while to read.
+        notes = self.log.read_text(encoding="utf-8", errors="replace").strip().splitlines()
+        if not running and not self.folder.scores.exists() and len(log) < until_step:
+            raise LidarKDError("\n".join([f"The run has stopped. {self.log} ends:", *notes[-5:]]))
+
+    def _process(self) -> psutil.Process | None:
+        try:
+            process = psutil.Process(int(self.pid.read_text()))
+            return process if str(self.folder.path) in process.cmdline() else None
+        except (OSError, ValueError, psutil.Error):
+            return None
+
+
+_DETACH = """import pathlib, subprocess, sys
+flags = getattr(subprocess, "DETACHED_PROCESS", 0)
+_, pid_file, *command = sys.argv
+run = subprocess.Popen(command, stdout=1, stderr=2, start_new_session=True, creationflags=flags)
+pathlib.Path(pid_file).write_text(str(run.pid))"""
+
+
+def _draw(log: list[dict], shown: DisplayHandle | None) -> DisplayHandle | None:
+    figure, caption = new_figure(), "The supervised loss of each head, with its weight λ"
+    axes = figure.add_subplot(xlabel="step", ylabel="loss")
+    for head in ("student", "image", "sequence", "fused"):
+        seen = np.array([(r["step"], r[f"sup_{head}"]) for r in log if f"sup_{head}" in r])
+        if len(seen):
+            means = [part.mean(0) for part in np.array_split(seen, min(len(seen), 200))]
+            axes.plot(*np.transpose(means), label=head)
+            axes.legend(fontsize=9)
+    axes.set_title(caption, loc="left", fontsize=10)
+    return display_figure(figure, caption, replace=shown)
