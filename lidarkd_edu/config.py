@@ -27,6 +27,8 @@ AS_WRITTEN = CONFIGS / "as_written.yaml"
 RESNET = "resnet34.a1_in1k"
 """The image teacher's weights, by their name in timm."""
 
+LENGTHS = ("steps", "minutes", "epochs")
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=2, le=2**16)]
 Counts = tuple[PositiveInt, ...]
@@ -175,6 +177,8 @@ class AugmentationConfig(Section):
     simulated_scans: NonNegativeInt = 0
     simulated_share: Fraction = 0.0
     """So many simulated scans lend objects to pasting, and make up this share of the samples."""
+    distort: bool = False
+    """Vary slopes, heights and each class's intensity, for long runs on few places."""
     other_sensors: Fraction = 0.0
     """The share of samples that get fewer beams, and other intensities or none."""
     scale: float = Field(default=0.05, ge=0, lt=1)
@@ -273,10 +277,10 @@ def change_config(config: Config, file: Path | str | None = None, **changes: Any
 def _apply(settings: dict[str, Any], file: Path | str | None, changes: dict[str, Any]) -> Config:
     for layer in (_read_yaml(Path(file).expanduser()) if file else {}, changes):
         train = layer.get("train")
-        lengths = train.keys() & {"steps", "minutes", "epochs"} if isinstance(train, dict) else ()
-        if len(lengths) == 3 and layer.keys() >= Config.model_fields.keys():
+        lengths = [train[k] for k in LENGTHS if k in train] if isinstance(train, dict) else []
+        if len(lengths) == len(LENGTHS) and layer.keys() >= Config.model_fields.keys():
             settings = {}  # A run's own config. Newer settings get defaults, not a preset's.
-        if lengths:
+        if any(length is not None for length in lengths):
             # A newly given length replaces the earlier one, whatever its unit.
             settings = _merge(settings, {"train": {"steps": None, "minutes": None}})
         settings = _merge(settings, layer)
@@ -295,7 +299,9 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise LidarKDError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except yaml.YAMLError as error:
-        raise LidarKDError(f"{path} is not valid YAML. Mend this: {error}") from None
+        raise LidarKDError(
+            f"{path} is not valid YAML, which takes no tabs or no-break spaces. Mend this: {error}"
+        ) from None
     if settings is None and path.stat().st_size:
         return {}  # Every line is a comment.
     if not isinstance(settings, dict):

@@ -22,10 +22,12 @@ def test_a_file_changes_the_preset_and_arguments_change_the_file(tmp_path):
         ("sequence: {widths: [16, 16]}", "2 widths need 2 depths"),
         ("classes: [{name: a, raw_ids: [1]}, {name: b, raw_ids: [1]}]", "share a name or a raw id"),
         ("train: [", "not valid YAML"),
+        ("", "holds no settings"),
+        ("train:\xa0{}\nloss: {}", "no-break"),
         ("- 1", "holds no settings"),
     ],
 )
 def test_bad_settings_are_explained(tmp_path, text, cause):
-    (tmp_path / "mine.yaml").write_text(text)
+    (tmp_path / "mine.yaml").write_text(text, encoding="utf-8")
     with pytest.raises(LidarKDError, match=rf"mine\.yaml.*{cause}"):
         load_config("tiny", tmp_path / "mine.yaml")

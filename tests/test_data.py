@@ -150,6 +150,18 @@ def test_pairs_survive_all_augmentation(sample, scans, degrees, frozen):
     assert checked > 2000
 
 
+def test_distorting_keeps_each_point_near_its_place(samples):
+    before = samples[0]
+    after = augmentation.distort(before, -1.73, np.random.default_rng(0))
+    moved = np.abs(after.points - before.points)
+    assert after.points.dtype == np.float32 and np.array_equal(after.pixels, before.pixels)
+    assert (
+        moved[:, :2].max() < 0.1
+        and 0.01 < moved[:, 2].mean() < 0.5
+        and after.points[:, 3].min() >= 0
+    )
+
+
 def test_a_batch_depends_only_on_its_step_and_seed(sample):
     def batches(seed):
         return TrainingBatches(find_frames(sample, [0]), load_config("tiny", train={"seed": seed}))

@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 from IPython.display import DisplayHandle
 
+from lidarkd_edu.config import LossConfig
 from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.plots.display import display_figure, new_figure
 from lidarkd_edu.training.folder import RunFolder
@@ -51,7 +52,10 @@ class BackgroundRun:
             running, log = self._process(), self.folder.read_log()
             over = not running or len(log) >= until_step
             if log and (over or time.monotonic() - drawn_at > 2):
-                shown, drawn_at = _draw(log, shown), time.monotonic()
+                shown, drawn_at = (
+                    _draw(log, self.folder.read_config().loss, shown),
+                    time.monotonic(),
+                )
             if over:
                 break
             time.sleep(0.2 + len(log) / 5000)  # A long log takes a while to read.
@@ -74,13 +78,16 @@ run = subprocess.Popen(command, stdout=1, stderr=2, start_new_session=True, crea
 pathlib.Path(pid_file).write_text(str(run.pid))"""
 
 
-def _draw(log: list[dict], shown: DisplayHandle | None) -> DisplayHandle | None:
-    figure, caption = new_figure(), "The supervised loss of each head, with its weight λ"
+def _draw(log: list[dict], loss: LossConfig, shown: DisplayHandle | None) -> DisplayHandle | None:
+    figure, caption = new_figure(), "The supervised loss of each head"
     axes = figure.add_subplot(xlabel="step", ylabel="loss")
-    for head in ("student", "image", "sequence", "fused"):
+    weights = (loss.lambda_v, loss.lambda_r, loss.lambda_s, loss.lambda_fused)
+    for head, weight in zip(("student", "image", "sequence", "fused"), weights, strict=True):
         seen = np.array([(r["step"], r[f"sup_{head}"]) for r in log if f"sup_{head}" in r])
-        if len(seen):
-            means = [part.mean(0) for part in np.array_split(seen, min(len(seen), 200))]
+        if len(seen) and weight:
+            means = [
+                part.mean(0) / (1, weight) for part in np.array_split(seen, min(len(seen), 200))
+            ]
             axes.plot(*np.transpose(means), label=head)
             axes.legend(fontsize=9)
     axes.set_title(caption, loc="left", fontsize=10)

@@ -64,6 +64,21 @@ def move_points(sample: Sample, config: AugmentationConfig, rng: Generator) -> S
     return replace(sample, points=sample.points * scale + shift)
 
 
+def distort(sample: Sample, ground_z: float, rng: Generator) -> Sample:
+    """Make another place of a known one: other slopes, heights and materials, and more noise."""
+    x, y, z, intensity = sample.points.T
+    z = z + np.maximum(z - ground_z, 0) * rng.uniform(-0.15, 0.15)
+    for _ in range(2):  # Waves of about 40 m and 10 cm.
+        k_x, k_y, height = rng.normal(0, [0.12, 0.12, 0.1]).tolist()
+        z += height * np.sin(k_x * x + k_y * y + rng.uniform(0, FULL_TURN))
+    gain_of_class = np.exp(rng.normal(0, 0.15, sample.labels.max(initial=0) + 2), dtype=np.float32)
+    points = np.stack([x, y, z, intensity * gain_of_class[sample.labels]], axis=1)
+    spread = np.float32([rng.uniform(0, 0.015)] * 3 + [rng.uniform(0, 0.3)])
+    points += spread * rng.standard_normal(points.shape, dtype=np.float32)
+    points[:, 3].clip(min=0, out=points[:, 3])
+    return replace(sample, points=points)
+
+
 def vary_photo(sample: Sample, crop: tuple[int, int], rng: Generator) -> Sample:
     """Crop, mirror and recolour the photo. Points whose pixel is cut off become unpaired."""
     if sample.photo is None:

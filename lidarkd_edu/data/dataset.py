@@ -7,7 +7,14 @@ from torch.utils.data import Dataset
 
 from lidarkd_edu.batch import Batch
 from lidarkd_edu.config import Config
-from lidarkd_edu.data.augmentation import laser_mix, move_points, polar_mix, sector, vary_photo
+from lidarkd_edu.data.augmentation import (
+    distort,
+    laser_mix,
+    move_points,
+    polar_mix,
+    sector,
+    vary_photo,
+)
 from lidarkd_edu.data.calibration import read_projection
 from lidarkd_edu.data.classes import SEMANTIC_KITTI, describe_unmapped, to_indices
 from lidarkd_edu.data.other_sensors import Sensor
@@ -77,6 +84,8 @@ class TrainingBatches(Dataset[Batch]):
             )
         if self.bank:
             a = a.joined(*map(sensor.thinned, self.bank.place(a, config.paste, rng)))
+        if config.distort:
+            a = distort(a, -self.config.preparation.sensor_height, rng)
         if not self.config.image.frozen:
             a = vary_photo(a, self.config.image.crop, rng)
         a = move_points(sensor.responding(a, original), config, rng)
