@@ -154,6 +154,14 @@ def test_a_damaged_checkpoint_is_never_half_loaded(stopped, sample, damage):
     assert (stopped / "student.safetensors").read_bytes() == student
 
 
+def test_a_users_own_config_is_not_taken_for_a_run(sample, tmp_path):
+    (tmp_path / "config.yaml").write_text(mine := "teachers: none  # Mine.")
+    for resume in (False, True):
+        with pytest.raises(LidarKDError, match="another --out"):
+            train(short(), sample, tmp_path, resume=resume, **CPU)
+    assert (tmp_path / "config.yaml").read_text() == mine
+
+
 def test_a_second_writer_is_refused(at_pass, sample, tmp_path):
     refusals = []
 

@@ -12,7 +12,7 @@ from typer import Typer
 from lidarkd_edu.cli.data import check, download, simulate
 from lidarkd_edu.cli.labelling import evaluate, predict, show, submit
 from lidarkd_edu.cli.training import ablate, demo, train
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.errors import LidarKDError, is_out_of_memory
 
 app = Typer(
     help="LiDAR semantic segmentation with knowledge distillation. Start with `lidarkd demo`.",
@@ -35,6 +35,13 @@ def main() -> None:
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(f"Error: {error}. Check that path, its permissions and the disk's free space.")
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        sys.exit(
+            "Error: memory ran out. Close other programs, or use a smaller --preset, a lower "
+            "train.batch_size, or --device cpu."
+        )
     finally:
         gc.freeze()  # Spares the exit a pointless search for garbage among all of torch's objects.
 

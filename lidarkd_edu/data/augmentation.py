@@ -73,7 +73,7 @@ def distort(sample: Sample, ground_z: float, rng: Generator) -> Sample:
         z += height * np.sin(k_x * x + k_y * y + rng.uniform(0, FULL_TURN))
     gain_of_class = np.exp(rng.normal(0, 0.15, sample.labels.max(initial=0) + 2), dtype=np.float32)
     points = np.stack([x, y, z, intensity * gain_of_class[sample.labels]], axis=1)
-    spread = np.float32([rng.uniform(0, 0.015)] * 3 + [rng.uniform(0, 0.3)])
+    spread = np.array([rng.uniform(0, 0.015)] * 3 + [rng.uniform(0, 0.3)], dtype=np.float32)
     points += spread * rng.standard_normal(points.shape, dtype=np.float32)
     points[:, 3].clip(min=0, out=points[:, 3])
     return replace(sample, points=points)

@@ -14,6 +14,7 @@ from lidarkd_edu.config import Config, load_config
 from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.files import write_whole
 from lidarkd_edu.student import FILE_NAME
+from lidarkd_edu.training.board import Board
 from lidarkd_edu.training.checkpoint import CURE, Checkpoint
 from lidarkd_edu.training.identity import differences
 from lidarkd_edu.training.trainer import Trainer
@@ -65,6 +66,10 @@ class RunFolder:
             before = self.checkpoint.identity()
         elif self.student.exists():
             raise LidarKDError(f"{self.path} holds a student but no checkpoint. {CURE}")
+        elif self.config.exists() and not self.metrics.exists():
+            raise LidarKDError(
+                f"{self.config} is no run's, and would be replaced. Choose another --out."
+            )
         elif self.config.exists():
             before = {"config": self.read_config().model_dump(mode="json")}
         else:
@@ -85,10 +90,8 @@ class RunFolder:
                 "or copy the first machine's folder to the others."
             )
 
-    def begin(self, held: ExitStack, config: Config, own_parts: list[str], steps: int) -> None:
+    def begin(self, config: Config, own_parts: list[str], steps: int) -> None:
         """Record the settings, and open the logs after `steps` steps. Later ones will recur."""
-        from torch.utils.tensorboard import SummaryWriter
-
         settings = config.model_dump(mode="json")
         text = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None)
         if own_parts:
@@ -98,17 +101,14 @@ class RunFolder:
                 log.seek(0)
                 log.truncate(sum(len(line) for line in islice(log, steps) if line.endswith(b"\n")))
             write_whole(self.config, text.encode(), durable=True)
-            board = SummaryWriter(self.path / "tensorboard", purge_step=steps + 1, flush_secs=10)
-            self.board = held.enter_context(board)
+            self.board = Board(self.path / "tensorboard", first_step=steps + 1)
 
     def log(self, record: dict[str, Any]) -> None:
         """Add one step to metrics.jsonl and to TensorBoard."""
         with self._writing():
             with self.metrics.open("a", encoding="utf-8") as log:
                 print(json.dumps(record), file=log)
-            for name, value in record.items():
-                if isinstance(value, float) and name != "seconds":
-                    self.board.add_scalar(_tag(name), value, record["step"])
+            self.board.add(record)
 
     def save(self, trainer: Trainer) -> None:
         """Write the checkpoint, and then the student as it is now."""
@@ -134,10 +134,3 @@ class RunFolder:
                 f"{self.path} cannot be written: {error.strerror}. Any earlier checkpoint is "
                 "unharmed. Free some space, or move the folder, and go on with --resume."
             ) from None
-
-
-def _tag(name: str) -> str:
-    """TensorBoard groups its charts by what precedes a slash."""
-    if name.startswith("miou_"):
-        return name.replace("_", "/", 1)
-    return f"loss/{name}" if name.startswith(("loss", "sup_", "distill_")) else f"optimizer/{name}"

@@ -3,6 +3,7 @@
 import signal
 import sys
 from collections.abc import Iterator
+from typing import Any, cast
 
 from torch.utils.data import DataLoader, Dataset
 
@@ -41,8 +42,9 @@ class Loader:
         return batches
 
     def close(self) -> None:
-        """End the workers."""
-        self.stream = iter(())
+        """End the workers now. They ignore the signal that Python would end them with at exit."""
+        if self.config.workers:
+            cast(Any, self.stream)._shutdown_workers()
 
 
 class _Guarded(Dataset[Batch | LidarKDError]):

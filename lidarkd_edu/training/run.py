@@ -72,7 +72,7 @@ def train(
         trainer = new_trainer(batches, scans.folder, parts, backend, team, start)
         if folder:
             folder.restore(trainer)
-            team.on_main(lambda: folder.begin(held, config, parts.given(), trainer.steps))
+            team.on_main(lambda: folder.begin(config, parts.given(), trainer.steps))
 
         source = "the simulated sample" if data is None else data
         camera = f", {batches.n_images:,} with an image" if config.uses_image else ""

@@ -39,12 +39,6 @@ def obey(number: int) -> None:
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    """Torch's CPU allocator and spconv say so only in words."""
-    words = (OUT_OF_MEMORY, "can't allocate memory", "not enough memory")
-    return "MemoryError" in type(error).__name__ or any(word in str(error) for word in words)
-
-
 class Patience:
     """Lets a run skip a bad step now and then, and ends it when that becomes the rule."""
 

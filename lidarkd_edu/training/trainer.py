@@ -9,12 +9,13 @@ from torch import Tensor
 
 from lidarkd_edu.batch import Batch
 from lidarkd_edu.config import LossConfig
+from lidarkd_edu.errors import is_out_of_memory
 from lidarkd_edu.losses import Distill, TotalLoss, forward_kl, reverse_kl
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.sparse.backend import Backend
 from lidarkd_edu.team import Team
 from lidarkd_edu.training.optimizer import new_optimizers, schedule, update_average
-from lidarkd_edu.training.stopping import OUT_OF_MEMORY, is_out_of_memory
+from lidarkd_edu.training.stopping import OUT_OF_MEMORY
 from lidarkd_edu.training.synced_norm import Exchange
 
 MAX_GRADIENT_NORM = 10.0
