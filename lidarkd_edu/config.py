@@ -1,14 +1,11 @@
 """Typed settings. The defaults are the paper's networks; `configs/` holds the presets."""
 
-from difflib import get_close_matches
 from math import ceil, pi
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 import yaml
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -21,6 +18,7 @@ from pydantic import (
 from lidarkd_edu.choices import Preset, Teachers
 from lidarkd_edu.data.classes import SEMANTIC_KITTI, Classes
 from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.section import Section
 
 CONFIGS = Path(__file__).parent / "configs"
 AS_WRITTEN = CONFIGS / "as_written.yaml"
@@ -32,21 +30,6 @@ LENGTHS = ("steps", "minutes", "epochs")
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=2, le=2**16)]
 Counts = tuple[PositiveInt, ...]
-
-
-class Section(BaseModel):
-    """Settings that cannot change, and that refuse a key they do not know."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                (nearest,) = get_close_matches(str(key), cls.model_fields, n=1, cutoff=0)
-                raise ValueError(f"there is no setting {key!a} here. Did you mean '{nearest}'?")
-        return values
 
 
 class PreparationConfig(Section):
@@ -214,6 +197,11 @@ class TrainConfig(Section):
     """Minutes of training between checkpoints."""
     max_skips: PositiveInt = 10
     """A step whose loss is not finite is skipped. So many in a row end the run."""
+
+    @property
+    def time_limit(self) -> float | None:
+        """The run's length in seconds, if it is measured in minutes."""
+        return 60 * self.minutes if self.minutes and self.steps is None else None
 
     def scans_per_step(self, n_processes: int) -> int:
         return self.batch_size * self.accumulate * n_processes

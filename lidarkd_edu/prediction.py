@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from lidarkd_edu.choices import Split
 from lidarkd_edu.data.formats.ply import write_ply
-from lidarkd_edu.data.scan_files import KINDS, read_scan, write_labels
+from lidarkd_edu.data.scan_files import KINDS, SUFFIXES, read_scan, write_labels
 from lidarkd_edu.data.tree import SPLITS, frames_in, require_frames, scans_in
 from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.report import counted, progress_bar
@@ -15,13 +15,15 @@ if TYPE_CHECKING:  # A wrong path is refused without waiting for torch.
     from lidarkd_edu.segmenter import Segmenter
 
 COLOURED = ".labelled.ply"
+UNREADABLE = (".las", ".laz", ".e57", ".pts", ".xyz")
+"""Point clouds too. In a folder they are named as faults, not passed over in silence."""
 
 
 def prediction_targets(source: Path, out: Path, split: Split | None) -> dict[Path, Path]:
     """Map each scan in `source`, a file, folder, sequence or tree, to its label file in `out`."""
     if not source.exists():
         raise LidarKDError(f"{source} does not exist. Give {KINDS}, a folder of them or a tree.")
-    scans = [source] if source.is_file() else scans_in(source)
+    scans = [source] if source.is_file() else scans_in(source, SUFFIXES + UNREADABLE)
     if (source / "velodyne").is_dir():  # One sequence.
         frames = frames_in(source.resolve() / "velodyne")
         targets = {frame.scan: frame.prediction(out / "sequences") for frame in frames}

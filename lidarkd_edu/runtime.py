@@ -14,7 +14,8 @@ from lidarkd_edu.sparse.backend import Backend
 
 def choose_device(name: str | torch.device | None) -> torch.device:
     """Return the named device. The default is CUDA if there is one, and else the CPU."""
-    if name is None:
+    # Trying out plain "cuda" would make each of torchrun's processes take memory on the first card.
+    if name is None or (name == "cuda" and torch.cuda.is_available()):
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
         device = torch.device(name)

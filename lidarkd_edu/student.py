@@ -14,10 +14,11 @@ from lidarkd_edu.branches.cylinders import PointNetwork, partition
 from lidarkd_edu.branches.residual import ResidualUNet
 from lidarkd_edu.branches.statistics import CellStatistics
 from lidarkd_edu.branches.voxel import Cylinder3D, Scale
-from lidarkd_edu.config import PreparationConfig, Section, StudentConfig
+from lidarkd_edu.config import PreparationConfig, StudentConfig
 from lidarkd_edu.data.classes import Classes
 from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.files import write_whole
+from lidarkd_edu.section import Section
 from lidarkd_edu.sparse.conv import SubmanifoldConv
 
 FILE_NAME = "student.safetensors"

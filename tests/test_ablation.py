@@ -34,6 +34,16 @@ def test_chosen_arms_run_once_and_are_then_reused(lidarkd, sample, tmp_path):
     assert "no arm 'alnoe'" in lidarkd(*command, "--arms", "alnoe", fails=True)
 
 
+def test_runs_on_changed_data_are_not_reused_as_they_are(tree, tmp_path):
+    assert ablate(short(1), tree, tmp_path / "out", ["alone"], 1, quiet=True)["scans"] == 2
+    (tree / "sequences/08/velodyne/000001.bin").unlink()
+    assert ablate(short(1), tree, tmp_path / "out", ["alone"], 1, quiet=True)["scans"] == 1
+    labels = tree / "sequences/00/labels/000002.label"
+    labels.write_bytes(bytes(400) + labels.read_bytes()[400:])
+    with pytest.raises(LidarKDError, match="the training data was"):
+        ablate(short(1), tree, tmp_path / "out", ["alone"], 1, quiet=True)
+
+
 def test_the_seven_arms_differ_and_one_is_the_default():
     base = load_config("laptop")
     configs = {name: change_config(base, arm.file, **arm.changes) for name, arm in ARMS.items()}

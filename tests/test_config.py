@@ -24,6 +24,7 @@ def test_a_file_changes_the_preset_and_arguments_change_the_file(tmp_path):
         ("train: [", "not valid YAML"),
         ("", "holds no settings"),
         ("train:\xa0{}\nloss: {}", "no-break"),
+        ("classes: [{name: a, raw_ids: [1], color: red}]", "Did you mean 'colour'"),
         ("- 1", "holds no settings"),
     ],
 )

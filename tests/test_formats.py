@@ -80,6 +80,9 @@ FILES = {
     "KITTI.BIN": lambda p: p.tobytes(),
     "nuscenes.pcd.bin": lambda p: with_ring(p).tobytes(),
     "five columns.bin": lambda p: with_ring(p).tobytes(),  # Its size fits four columns too.
+    "four.pcd.bin": lambda p: p.tobytes(),
+    "renamed.pcd": lambda p: pcd(records(p, "X:f4 Y:f4 Z:f4 Scalar_field:f4 Scalar_field_#2:u1")),
+    "capitals.ply": lambda p: ply(records(p, "X:f4 Y:f4 Z:f4 scalar_Scalar_field:f4")),
     "plain.npy": npy,
     "double.NPY": lambda p: npy(np.asfortranarray(p.astype(">f8"))),
     "organised.npy": lambda p: npy(with_ring(p).reshape(10, 50, 5)),
@@ -185,10 +188,12 @@ def test_a_file_past_the_limit_is_not_read(tmp_path, size):
         read_scan(tmp_path / "map.bin")
 
 
-def test_what_is_ambiguous_is_refused_with_its_cause(points, tmp_path):
+def test_what_is_ambiguous_is_refused_with_its_cause(points, sample, tmp_path):
     six = np.c_[with_ring(points), np.full(len(points), 0.01)].astype("<f4")
     for name, content, cause in [
         ("six.bin", six.tobytes(), "--columns 6"),
+        ("pcl.bin", np.insert(points, [3, 4, 4, 4], [1, 0, 0, 0], axis=1).tobytes(), "--columns 8"),
+        ("matlab.bin", read_scan(find_frames(sample, [8])[0].scan).T.tobytes(), "column by column"),
         ("six.npy", npy(six), "--columns 6"),
         ("double.bin", points.astype("<f8").tobytes(), "float64"),
         ("turned.npy", npy(points.T), r"shape \(4, 500\)"),

@@ -35,6 +35,10 @@ def segment():
     return lambda points: segmenter(points).labels
 
 
+def test_decibels_are_intensities_too(points, segment):
+    assert (segment(points * [1, 1, 1, 25] - [0, 0, 0, 25]) == segment(points)).mean() > 0.99
+
+
 def test_no_intensity_is_the_same_however_it_is_written(points, segment):
     bare = segment(points[:, :3])
     for filler in (0, 1, 255, np.nan):
@@ -159,7 +163,7 @@ def relabel(tree, table, others):
 
 
 def test_fine_tuning_on_own_classes_and_formats(lidarkd, tree, tmp_path):
-    relabel(tree, {40: 1, 10: 2, 80: 77}, others=3)
+    relabel(tree, {40: 1, 10: 2, 80: 52}, others=3)
     for frame in find_frames(tree, None):
         np.save(frame.scan.with_suffix(".npy"), read_scan(frame.scan)[:, :3])
         frame.scan.unlink()
@@ -170,11 +174,15 @@ def test_fine_tuning_on_own_classes_and_formats(lidarkd, tree, tmp_path):
     config.write_text(THREE_CLASSES)
     printed = lidarkd("train", tree, "--init", "--out", run, "--config", config, "--steps", 25)
     assert (
-        "raw ids 77" in lidarkd.notes and "raw ids 77" in printed and "[bold]<b>car|van" in printed
+        "raw ids 52" in lidarkd.notes and "raw ids 52" in printed and "[bold]<b>car|van" in printed
     )
     assert json.loads(lidarkd("evaluate", tree, "--model", run, "--json"))["miou"] > 0.7
     lidarkd("predict", tree / "sequences/08/velodyne", "--out", tmp_path / "out", "--model", run)
     assert set(np.fromfile(tmp_path / "out/000000.label", "<u4")) == {1, 2, 3}
+    lidarkd(
+        "train", tree, "--init", run, "--out", tmp_path / "on", "--preset", "tiny", "--steps", 0
+    )
+    assert Student.load(tmp_path / "on").blueprint.classes == Student.load(run).blueprint.classes
 
 
 def test_fine_tuning_starts_from_the_student_whatever_the_preset(sample, tmp_path, run_folder):

@@ -73,7 +73,10 @@ def test_the_first_process_keeps_the_clock(runs):
 def test_two_score_exactly_as_one(runs, uneven, lidarkd):
     evaluate = ["evaluate", uneven, "--model", runs / "plain", "--json", "--device", "cpu"]
     alone = json.loads(lidarkd(*evaluate))
-    assert alone["scans"] == 3 and alone == json.loads((runs / "plain/scores.json").read_text())
+    assert (
+        alone["scans"] == 3
+        and alone.items() <= json.loads((runs / "plain/scores.json").read_text()).items()
+    )
     assert alone == json.loads(torchrun("-m", "lidarkd_edu", *evaluate).stdout)
 
 

@@ -8,7 +8,14 @@ from pathlib import Path
 
 from lidarkd_edu.data.calibration import read_projection
 from lidarkd_edu.data.scan_files import POINT_BYTES, check_labels, read_image, read_scan
-from lidarkd_edu.data.tree import SPLITS, Frame, find_frames, require_frames, sequences_folder
+from lidarkd_edu.data.tree import (
+    SPLITS,
+    Frame,
+    find_frames,
+    require_frames,
+    sequences_folder,
+    spread,
+)
 from lidarkd_edu.errors import LidarKDError
 
 FRAMES = (
@@ -34,19 +41,21 @@ class Audit:
 
 
 def audit(data: Path) -> Audit:
-    """Look at the size of every file. A sound one is not read, so this takes only seconds."""
+    """Look at the size of every file, and into 20 scans of each sequence. It takes only seconds."""
     root, result = sequences_folder(data), Audit()
     require_frames(data, None, need_labels=False)
     for split, numbers in SPLITS.items():
         by_sequence = {number: find_frames(data, [number]) for number in numbers}
         found = sum(map(len, by_sequence.values()))
         result.scans[split] = found, sum(FRAMES[number] for number in numbers)
+        if absent := ", ".join(f"{n:02d}" for n, frames in by_sequence.items() if not frames):
+            result.missing.append(f"{root} lacks sequences {absent}, of {ARCHIVES['velodyne']}.")
         for number, frames in by_sequence.items():
             present = {"velodyne": frames}
             if split != "test" and frames:  # The test split is only ever labelled from scans.
                 present["labels"] = [frame for frame in frames if frame.labels.exists()]
                 present["image_2"] = [frame for frame in frames if frame.image.exists()]
-            for folder, have in present.items():
+            for folder, have in present.items() if frames else ():
                 if gaps := missing_frames(number, (frame.scan.stem for frame in have)):
                     path = root / f"{number:02d}" / folder
                     result.missing.append(f"{path} lacks {gaps}, of {ARCHIVES[folder]}.")
@@ -63,7 +72,8 @@ def missing_frames(sequence: int, stems: Iterable[str]) -> str:
 
 
 def _damage(frames: list[Frame], with_image: list[Frame]) -> Iterator[str]:
-    checks = [(_check_scan, frame) for frame in frames]
+    opened = set(spread(frames, 20))
+    checks = [(_check_scan if frame in opened else _check_sizes, frame) for frame in frames]
     checks += [(_check_image, frame) for frame in with_image]
     checks += [(_check_calibration, f) for f in {f.calibration: f for f in with_image}.values()]
     for check, frame in checks:
@@ -74,10 +84,16 @@ def _damage(frames: list[Frame], with_image: list[Frame]) -> Iterator[str]:
 
 
 def _check_scan(frame: Frame) -> None:
+    n_points = len(read_scan(frame.scan))
+    if frame.labels.exists():
+        check_labels(frame.labels, frame.scan, n_points)
+
+
+def _check_sizes(frame: Frame) -> None:
     size = frame.scan.stat().st_size
     if not size or size % POINT_BYTES or frame.scan.suffix != ".bin":
-        read_scan(frame.scan)
-    if frame.labels.exists():
+        _check_scan(frame)
+    elif frame.labels.exists():
         check_labels(frame.labels, frame.scan)
 
 

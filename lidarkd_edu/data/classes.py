@@ -4,7 +4,9 @@ from collections.abc import Collection
 from typing import Annotated
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from lidarkd_edu.section import Section
 
 UNLABELED = -1
 """The index of a point with no class. Losses skip it, and its raw id is 0."""
@@ -15,10 +17,8 @@ NO_CLASS = {0, 1, 52, 99}
 RawId = Annotated[int, Field(ge=1, le=0xFFFF)]
 
 
-class SemanticClass(BaseModel):
+class SemanticClass(Section):
     """One class that the student predicts."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
     raw_ids: tuple[RawId, ...] = Field(min_length=1)
@@ -63,9 +63,10 @@ def to_indices(raw: np.ndarray, classes: Classes = SEMANTIC_KITTI) -> np.ndarray
     return table[raw.astype(np.uint16)]  # The upper 16 bits number the instance.
 
 
-def unmapped_ids(raw: np.ndarray, indices: np.ndarray) -> set[int]:
+def unmapped_ids(raw: np.ndarray, indices: np.ndarray, classes: Classes) -> set[int]:
     """Return the raw ids that became UNLABELED in `indices`, and that a user may have forgotten."""
-    return set(np.unique(raw[indices == UNLABELED].astype(np.uint16)).tolist()) - NO_CLASS
+    found = set(np.unique(raw[indices == UNLABELED].astype(np.uint16)).tolist())
+    return found - (NO_CLASS if classes == SEMANTIC_KITTI else {0})
 
 
 def describe_unmapped(ids: Collection[int]) -> str:

@@ -31,7 +31,10 @@ def prepare(points: Tensor, config: PreparationConfig) -> tuple[Tensor, Tensor]:
 
 def relative_intensity(intensity: Tensor) -> Tensor:
     """Express intensities (N,) as multiples of their mean, so that their unit does not matter."""
-    intensity = intensity.nan_to_num(0, 0, 0).clamp_(min=0)
+    intensity = intensity.nan_to_num(0, 0, 0)
+    if len(intensity):  # Decibels and signed scales are moved to start at 0.
+        intensity -= intensity.min() * ((intensity < 0).count_nonzero() > len(intensity) / 10)
+    intensity.clamp_(min=0)
     # The geometric mean hardly feels a few absurd values, so it can say which those are.
     typical = (intensity.log().nan_to_num_(neginf=0).sum() / intensity.count_nonzero()).exp()
     relative = intensity.div_(intensity.clamp_(max=32 * typical.nan_to_num()).mean())

@@ -71,7 +71,7 @@ def read_sample(frame: Frame, config: Config, camera: bool) -> Sample:
     raw = read_scan(frame.scan)
     points, has_return = (t.numpy() for t in prepare(torch.from_numpy(raw), config.preparation))
     if not len(points):
-        raise LidarKDError(f"{frame.scan} has only zeros and NaN. Unpack it again, or remove it.")
+        raise LidarKDError(f"{frame.scan} has only zeros and NaN. Unpack or copy it again.")
     labels = read_indices(frame.labels, frame.scan, config.classes, len(raw))[0][has_return]
     points = np.ascontiguousarray(points)
     if not (camera and frame.image.exists()):

@@ -81,14 +81,15 @@ def read_indices(
     """Return each point's class index (N,), and the raw ids in the file that no class has."""
     raw = read_labels(path, scan, n_points)
     indices = to_indices(raw, classes)
-    unmapped = unmapped_ids(raw, indices)
+    unmapped = unmapped_ids(raw, indices, classes)
     largest_raw_id = max(max(c.raw_ids) for c in classes)
     if unmapped and raw.max() <= len(classes) < largest_raw_id:
         first = classes[0]
         raise LidarKDError(
             f"{path} holds the ids {sorted(unmapped)}, which no class has, and none above "
             f"{len(classes)}. These look like train ids, which count the classes. Write raw ids: "
-            f"{first.name} is {first.raw_ids[0]}. Or set your own `classes` in a config."
+            f"{first.name} is {first.raw_ids[0]}. "
+            "For classes of your own, train with `classes` in a config, and give that --model."
         )
     return indices, unmapped
 

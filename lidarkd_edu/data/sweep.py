@@ -44,18 +44,20 @@ def _fault(xyz: np.ndarray) -> str | None:
         return "Every z is 0, as from a 2D scanner. Give the points of a 3D sensor."
     if spread[2] > max(8, 3 * spread[:2].min()):
         return "It is flat along x or y, as in a camera's frame. Turn it so that z points up."
-    if far > 10 and _hangs_from_a_plane(z):
+    if far > 8 and centre[2] > 0 and _hangs_from_its_ground(xyz):
         return "Its ground is above all else. Turn it so that z points up."
     return None
 
 
-def _hangs_from_a_plane(z: np.ndarray) -> bool:
-    """Whether the fullest half metre of height is the top, above the sensor, with no floor."""
-    z = np.sort(z)
-    share = (np.searchsorted(z, z + 0.5) - np.arange(len(z))) / len(z)
-    level = z[share.argmax()]
-    above, below = (z > level + 1).mean(), z < level - 0.5
-    floor = share[z < level - 2].max(initial=0)
-    return (
-        level > 0.5 and share.max() > 0.3 and above < 0.02 and below.mean() > 0.15 and floor < 0.15
-    )
+def _hangs_from_its_ground(xyz: np.ndarray) -> bool:
+    """Whether the flat parts lie above the sensor, and the rest reaches down from them."""
+    z, (i, j) = xyz[:, 2], (xyz[:, :2].T // 2).clip(-50, 49).astype(int) + 50
+    cell, top, bottom = 100 * i + j, np.full(100**2, -np.inf), np.full(100**2, np.inf)
+    np.maximum.at(top, cell, z)
+    np.minimum.at(bottom, cell, z)
+    flat = (top - bottom)[cell] < 0.3
+    if flat.mean() < 0.05:
+        return False
+    level = np.median(z[flat])
+    above, below = (z > level + 0.7).mean(), (z < level - 0.7).mean()
+    return level > 0.3 and below > max(0.1, 2 * above)

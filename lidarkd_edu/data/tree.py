@@ -54,10 +54,10 @@ class Frame:
         )
 
 
-def scans_in(folder: Path) -> list[Path]:
+def scans_in(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
     """Return the scan files of one folder, in order of name."""
     # macOS leaves hidden "._000000.bin" files in archives and on shared disks.
-    scans = (f for f in folder.iterdir() if f.name.lower().endswith(SUFFIXES) and f.name[0] != ".")
+    scans = (f for f in folder.iterdir() if f.name.lower().endswith(suffixes) and f.name[0] != ".")
     return sorted(scans, key=lambda scan: scan.name)
 
 

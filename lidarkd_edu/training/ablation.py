@@ -78,7 +78,7 @@ def ablate(
             "so the arms cannot be compared. Add some."
         )
     steps = config.train.total_steps(len(scans.train), team.size)
-    steps = DEFAULT_STEPS if config.train.steps is None and config.train.minutes else steps
+    steps = DEFAULT_STEPS if config.train.time_limit else steps
 
     def settings(arm: Arm, seed: int) -> Config:
         own = change_config(config, arm.file, **arm.changes)
@@ -87,12 +87,13 @@ def ablate(
     folders = {name: [RunFolder(out / name / f"seed-{s}") for s in range(seeds)] for name in arms}
     waiting, seconds = [], 0.0
     for name, arm in arms.items():
+        frames = Scans.find(data, settings(arm, 0)).train
         for seed, folder in enumerate(folders[name]):
             own, _ = starting_point(settings(arm, seed), None)
-            folder.require_same(
-                identify(own, Scans.find(data, own).train, team.size, arm.by_name())
-            )
-        left = team.gather([s for s, f in enumerate(folders[name]) if not f.scores.exists()])[0]
+            folder.require_same(identify(own, frames, team.size, arm.by_name()))
+        # A finished run that was scored on other scans is only scored again.
+        left = [s for s, f in enumerate(folders[name]) if not f.was_scored_on(scans.held_out)]
+        left = team.gather(left)[0]
         waiting += [(seed, name) for seed in left]
         if left and not quiet:
             seconds += (

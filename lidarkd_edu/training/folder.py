@@ -11,12 +11,13 @@ import yaml
 from filelock import FileLock, Timeout
 
 from lidarkd_edu.config import Config, load_config
+from lidarkd_edu.data.tree import Frame
 from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.files import write_whole
 from lidarkd_edu.student import FILE_NAME
 from lidarkd_edu.training.board import Board
 from lidarkd_edu.training.checkpoint import CURE, Checkpoint
-from lidarkd_edu.training.identity import differences
+from lidarkd_edu.training.identity import differences, fingerprint
 from lidarkd_edu.training.trainer import Trainer
 
 
@@ -67,9 +68,7 @@ class RunFolder:
         elif self.student.exists():
             raise LidarKDError(f"{self.path} holds a student but no checkpoint. {CURE}")
         elif self.config.exists() and not self.metrics.exists():
-            raise LidarKDError(
-                f"{self.config} is no run's, and would be replaced. Choose another --out."
-            )
+            raise LidarKDError(f"{self.config} would be replaced. Choose another --out.")
         elif self.config.exists():
             before = {"config": self.read_config().model_dump(mode="json")}
         else:
@@ -77,7 +76,8 @@ class RunFolder:
         if changed := differences(before, identity):
             raise LidarKDError(
                 f"The run in {self.path} cannot go on, because {'; '.join(changed)}. "
-                "Give what it started with, or choose another --out."
+                "Give the DATA and settings that it started with. Or choose another --out, "
+                "and perhaps start from this run's student with --init."
             )
 
     def restore(self, trainer: Trainer) -> None:
@@ -116,9 +116,13 @@ class RunFolder:
             self.checkpoint.write(trainer, self.identity)
             trainer.average.save(self.student)
 
-    def write_scores(self, scores: dict[str, Any]) -> None:
+    def write_scores(self, scores: dict[str, Any], frames: list[Frame]) -> None:
+        text = json.dumps(scores | {"scored_on": fingerprint(frames)}, indent=1)
         with self._writing():
-            write_whole(self.scores, json.dumps(scores, indent=1).encode())
+            write_whole(self.scores, text.encode())
+
+    def was_scored_on(self, frames: list[Frame]) -> bool:
+        return self.scores.exists() and self.read_scores().get("scored_on") == fingerprint(frames)
 
     def _holds_a_run(self) -> bool:
         """A run that never took a step left nothing. A config with no log is the user's own."""

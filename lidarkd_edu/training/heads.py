@@ -19,9 +19,10 @@ def score_heads(model: LidarKD, frames: list[Frame], backend: Backend) -> dict[s
 
     The image head sees only the camera's view, so "student_vs_image" is the student's mIoU on
     those same points, and likewise for the other teachers. The student's own is by voxel.
+    The model is left in evaluation mode.
     """
     config, device = model.config, model.student.head.weight.device
-    K, was_training = len(config.classes), model.training
+    K = len(config.classes)
     confusion: dict[str, torch.Tensor] = defaultdict(lambda: torch.zeros(K + 1, K + 1).long())
     model.eval()
     # Teachers may draw their points at random. That must neither vary nor disturb the training.
@@ -38,7 +39,6 @@ def score_heads(model: LidarKD, frames: list[Frame], backend: Backend) -> dict[s
                 ]
                 for name, labels, logits in answers:
                     confusion[name] += confusion_matrix(labels, logits.argmax(1), K).cpu()
-    model.train(was_training)
     names = [c.name for c in config.classes]
     return {name: score(matrix, names, len(frames)).miou for name, matrix in confusion.items()}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from lidarkd_edu.config import Config
 from lidarkd_edu.data.dataset import TrainingBatches
-from lidarkd_edu.data.tree import Frame
+from lidarkd_edu.data.tree import Frame, spread
 
 FREE = {
     "image": {"weights"},
@@ -18,14 +18,21 @@ def identify(
     config: Config, frames: list[Frame], n_processes: int, parts: dict[str, Any]
 ) -> dict[str, Any]:
     """Describe a run. No path counts, so the run and the data may move."""
-    listing = [(f.sequence.name, f.scan.name, f.scan.stat().st_size) for f in frames]
-    digest = sha256(ascii(listing).encode()).hexdigest()[:8]
     return {
         "config": config.model_dump(mode="json"),
-        "the training data": f"{len(frames)} scans (fingerprint {digest})",
+        "the training data": fingerprint(frames),
         "batch_size x accumulate x processes": config.train.scans_per_step(n_processes),
         **{f"your own `{name}`": _name(part) for name, part in parts.items()},
     }
+
+
+def fingerprint(frames: list[Frame]) -> str:
+    """Describe labelled frames by all their names and sizes, and by the labels of some."""
+    listing = [(f.sequence.name, f.scan.name, f.scan.stat().st_size) for f in frames]
+    digest = sha256(ascii(listing).encode())
+    for frame in spread(frames, 64):
+        digest.update(frame.labels.read_bytes())
+    return f"{len(frames)} scans (fingerprint {digest.hexdigest()[:8]})"
 
 
 def history(batches: TrainingBatches, steps: int) -> dict[str, Any]:
@@ -45,7 +52,7 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """Name each thing that both identities describe, and that has changed."""
     old, new = _flatten(before), _flatten(now)
     return [
-        f"{key} was {old[key]}, and is now {new[key]}"
+        "the classes differ" if key == "classes" else f"{key} was {old[key]}, and is now {new[key]}"
         for key in old
         if key in new and old[key] != new[key]
     ]

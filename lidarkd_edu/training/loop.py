@@ -11,6 +11,7 @@ import torch
 
 from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.data.tree import Frame, spread
+from lidarkd_edu.errors import is_out_of_memory
 from lidarkd_edu.report import counted, duration, progress_bar, say
 from lidarkd_edu.training.folder import RunFolder
 from lidarkd_edu.training.heads import score_heads
@@ -45,8 +46,8 @@ class Loop:
     @property
     def progress(self) -> float:
         """The share of the run that is done."""
-        if self.config.steps is None and self.config.minutes:
-            return self.trainer.seconds / (60 * self.config.minutes)
+        if self.config.time_limit:
+            return self.trainer.seconds / self.config.time_limit
         return self.trainer.steps / self.total_steps if self.total_steps else 1.0
 
     def run(self) -> None:
@@ -86,11 +87,17 @@ class Loop:
             return
         trainer, now = self.trainer, self.trainer.seconds
         due = now - self.scored_at >= max(HEAD_SECONDS, now / self.progress / 50)
-        if self.held_out and (due or self.progress >= 1):
-            self.scored_at = now
-            heads = score_heads(trainer.model, spread(self.held_out, HEAD_SCANS), trainer.backend)
-            record = record | {f"miou_{name}": miou for name, miou in heads.items()}
-        self.folder.log(record)
+        try:
+            if self.held_out and (due or self.progress >= 1):
+                self.scored_at, frames = now, spread(self.held_out, HEAD_SCANS)
+                heads = score_heads(trainer.model, frames, trainer.backend)
+                record = record | {f"miou_{name}": miou for name, miou in heads.items()}
+        except Exception as error:
+            if not is_out_of_memory(error):  # A point on a curve is not worth the run.
+                raise
+        finally:
+            trainer.model.train()
+            self.folder.log(record)
         if now - self.saved_at >= 60 * self.config.save_minutes and self.progress < 1:
             self.saved_at = now
             self._save()
@@ -103,8 +110,8 @@ class Loop:
             pace = (self.trainer.seconds - self.warm_at) / (last - first)
             rate = self.config.scans_per_step(self.team.size) / pace
             left = (self.total_steps - self.trainer.steps) * pace
-            if self.config.steps is None and self.config.minutes:
-                left = max(60 * self.config.minutes - self.trainer.seconds, 0)
+            if self.config.time_limit:
+                left = max(self.config.time_limit - self.trainer.seconds, 0)
             say(f"At {rate:.1f} scans a second, expect {duration(left)} more.", self.quiet)
 
     def _save(self) -> None:

@@ -9,6 +9,7 @@ from lidarkd_edu.choices import Engine, Precision, Segments
 from lidarkd_edu.config import Config
 from lidarkd_edu.curves import Curve
 from lidarkd_edu.data.dataset import TrainingBatches
+from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.evaluation import score_model, statement
 from lidarkd_edu.fusion import MakeFusion
 from lidarkd_edu.losses import Distill
@@ -59,6 +60,8 @@ def train(
     team = Team.join(choose_device(device))
     quiet, parts = quiet or not team.is_main, Parts(pool, curves, fusion, distill)
     backend = choose_backend(engine, segments, team.device, training=True, precision=precision)
+    if len(choices := set(team.gather(str(backend)))) > 1:
+        raise LidarKDError(f"The processes chose {sorted(choices)}. Give --engine and --precision.")
     folder = None if out is None else RunFolder(out)
     checkpoint = folder.checkpoint if folder and resume and folder.checkpoint.exists() else None
     config, start = starting_point(config, checkpoint)
@@ -89,5 +92,6 @@ def train(
             segmenter = Segmenter(trainer.average, team.device, engine, segments, precision)
             scores = score_model(segmenter, scans.held_out, quiet, team)
             if folder:
-                team.on_main(lambda: folder.write_scores(statement(scores, "valid", segmenter)))
+                stated = statement(scores, "valid", segmenter)
+                team.on_main(lambda: folder.write_scores(stated, scans.held_out))
     return Run(trainer.average, trainer.steps, scores)

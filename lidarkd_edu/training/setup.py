@@ -9,7 +9,9 @@ import torch
 
 from lidarkd_edu.config import RESNET, Config, change_config
 from lidarkd_edu.curves import Curve
+from lidarkd_edu.data.classes import SEMANTIC_KITTI
 from lidarkd_edu.data.dataset import TrainingBatches
+from lidarkd_edu.data.scan_files import read_scan
 from lidarkd_edu.data.simulator import sample_folder
 from lidarkd_edu.data.tree import (
     SPLITS,
@@ -18,6 +20,7 @@ from lidarkd_edu.data.tree import (
     labelled,
     require_frames,
     sequences_folder,
+    spread,
 )
 from lidarkd_edu.fusion import MakeFusion
 from lidarkd_edu.losses import Distill
@@ -60,7 +63,9 @@ class Scans:
         sequences = config.train.sequences or SPLITS["train"]
         train = require_frames(folder, sequences, need_labels=True)
         valid = find_frames(folder, set(SPLITS["valid"]) - set(sequences))
-        return cls(folder, train, labelled(valid))
+        for frame in spread(valid := labelled(valid), 8):
+            read_scan(frame.scan)  # A fault that they all share should not wait for the run's end.
+        return cls(folder, train, valid)
 
 
 def starting_point(config: Config, checkpoint: Checkpoint | None) -> tuple[Config, Student | None]:
@@ -72,9 +77,10 @@ def starting_point(config: Config, checkpoint: Checkpoint | None) -> tuple[Confi
     else:
         start = Student.load(config.train.init)
         source = start.blueprint.model_dump()
-    student, preparation = source["student"], source["preparation"]
-    fusion = {"scales": min(config.fusion.scales, len(student["widths"]) - 1)}
-    return change_config(config, student=student, preparation=preparation, fusion=fusion), start
+    # Its classes stay too, unless the config has a map of its own.
+    kept = ["student", "preparation"] + ["classes"] * (config.classes == SEMANTIC_KITTI)
+    fusion = {"scales": min(config.fusion.scales, len(source["student"]["widths"]) - 1)}
+    return change_config(config, None, fusion=fusion, **{key: source[key] for key in kept}), start
 
 
 def new_trainer(

@@ -8,10 +8,10 @@ import numpy as np
 from lidarkd_edu.data.formats.points import check_count, from_columns, from_records, reading
 from lidarkd_edu.errors import LidarKDError
 
-WIDTHS = (3, 4, 5, 6, 7)
+WIDTHS = (3, 4, 5, 6, 7, 8, 9)
 PLAIN_WIDTHS = (3, 4, 5)
 """x, y, z, then intensity, then the ring. In a wider array the fourth may be anything."""
-BLOCK = 840
+BLOCK = 2520
 """A multiple of every width, so that a block of this many values starts with a point."""
 
 
@@ -20,13 +20,12 @@ def read_bin(path: Path, columns: int | None) -> np.ndarray:
     size = path.stat().st_size
     values = np.memmap(path, "<f4", "r", shape=size // 4) if size >= 4 else np.zeros(0, "<f4")
     sample = _blocks(values)
-    if columns is None and path.name.lower().endswith(".pcd.bin"):
-        columns = 5
-    width = columns or _guess_width(sample)
+    width = columns or _guess_width(sample) or (5 if path.name.lower().endswith(".pcd.bin") else 4)
     check_count(len(values) // width, path)
     if _is_something_else(values, sample):
         raise LidarKDError(
-            f"{path} does not hold float32 numbers: it may be float64 or another format. "
+            f"{path} does not hold float32 numbers, point after point. It may be float64, written "
+            "column by column, or another format. "
             "Write it with points.astype('<f4').tofile(path), or as .npy."
         )
     if not columns:
@@ -62,7 +61,7 @@ def _require_plain(width: int, path: Path) -> None:
     if width not in PLAIN_WIDTHS:
         raise LidarKDError(
             f"{path} has {width} values for each point. If the first four are x, y, z and "
-            f"intensity, say so with --columns {width}. If not, save only those."
+            f"intensity, `predict` and `show` take --columns {width}. Or save only those four."
         )
 
 
@@ -71,37 +70,45 @@ def _is_something_else(values: np.ndarray, sample: np.ndarray) -> bool:
     if values[:4].tobytes().startswith((b"\x93NUMPY", b"ply\n", b"ply\r", b"# .PCD", b"VERSION")):
         return True
     size = np.abs(sample[np.isfinite(sample) & (sample != 0)])
-    return ((size > 1e15) | (size < 1e-18)).sum() > len(sample) / 10
+    if ((size > 1e15) | (size < 1e-18)).sum() > len(sample) / 10:
+        return True
+    # Written column by column, a value's neighbours are those of the next points, and alike.
+    return len(size) > 1000 and np.median(np.abs(np.diff(size))) < 0.02 * np.median(size)
 
 
 def _blocks(values: np.ndarray) -> np.ndarray:
     """A few thousand values from all over the file, each still in its column."""
-    if len(values) < 10 * BLOCK:
+    if len(values) < 4 * BLOCK:
         return np.array(values)
     blocks = values[: len(values) // BLOCK * BLOCK].reshape(-1, BLOCK)
-    return np.array(blocks[:: len(blocks) // 10]).ravel()
+    return np.array(blocks[:: len(blocks) // 4]).ravel()
 
 
-def _guess_width(values: np.ndarray) -> int:
+def _guess_width(values: np.ndarray) -> int | None:
     """With the right width, the columns differ: z is small, and intensity is never negative.
 
-    With a wrong one, each column is a blend of them all. Without clear evidence, the answer is 4.
+    With a wrong one, each column is a blend of them all. Without clear evidence, return None.
     """
-    place = np.flatnonzero(np.isfinite(values) & (values != 0))
+    values = np.nan_to_num(values[: len(values) // 4 * 4], posinf=0, neginf=0)
+    # Points with no return may recur at any period, so they must not count.
+    place = np.flatnonzero(values.reshape(-1, 4)[:, :3].any(1).repeat(4))
     if len(place) < 100:
-        return 4
-    traits = [values[place] < 0, np.log(np.abs(values[place]), dtype=float)]
+        return None
+    seen = values[place].astype(float)
+    traits = [seen < 0, seen == 0, np.log(np.abs(seen) + (seen == 0))]
     traits = [(trait - trait.mean()) / (trait.std() + 1e-9) for trait in traits]
 
     def contrast(width: int) -> float:
-        """The variance between the columns' means, in units of what chance would give."""
+        """The variance between the columns' means. Chance gives about 3 for each column."""
         column = place % width
         size = np.bincount(column).clip(min=1)
         return sum(float((np.bincount(column, trait) ** 2 / size).sum()) for trait in traits)
 
     contrasts = {width: contrast(width) for width in WIDTHS}
     best = max(contrasts.values())
-    if best < 50 or contrasts[4] > best / 2:
+    if best < 70:
+        return None
+    if contrasts[4] > best / 2:
         return 4
     # Six columns also divide a file of three, so the narrowest good width wins.
-    return next(width for width in WIDTHS if contrasts[width] > 0.9 * best)
+    return next(width for width in WIDTHS if contrasts[width] > 0.8 * best)

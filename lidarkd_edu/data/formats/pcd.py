@@ -30,6 +30,7 @@ def read_pcd(path: Path) -> np.ndarray:
         if not end:
             raise ValueError("no line starts with DATA")
         lines = end.string[: end.end()].decode("utf-8-sig", "replace").splitlines()
+        lines = [re.sub(r"[^\w\s]", "_", s) if s.startswith("FIELDS") else s for s in lines]
         header = MetaData.parse_header(
             [" ".join(line.split()) for line in lines if not line.startswith("VERSION")]
         )

@@ -34,7 +34,7 @@ def read_ply(path: Path) -> np.ndarray:
             return np.zeros((0, 4), dtype=np.float32)
         if path.stat().st_size - end.end() < 3 * n:
             raise cut_short(path, n)
-        header = re.sub(rb"(?m)^(comment.*|obj_info.*|\s*)\n", b"", end.string[: end.end()])
+        header = re.sub(rb"(?m)^(comment.*|obj_info.*|\s*)\n", b"", end.string[: end.end()].lower())
         header = re.sub(rb"(?m)^element\s+\w+\s+0\s*\n(property.*\n)*", b"", header)
         file.seek(end.end())
         body = file.read()

@@ -11,7 +11,8 @@ from lidarkd_edu.errors import LidarKDError
 MAX_POINTS = 5_000_000
 """A 128-beam sensor gives 262,144 points in a sweep."""
 MAX_BYTES = 10**9
-INTENSITY_NAMES = ("intensity", "i", "remission", "reflectivity", "reflectance", "signal")
+INTENSITY_NAMES = ("intensity", "i", "remission", "reflectivity", "reflectance", "signal", "field")
+"""In order of preference. The last is CloudCompare's "Scalar field": a text's fourth column."""
 AGAIN = "Copy or export it again."
 
 
@@ -57,7 +58,7 @@ def from_columns(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
 def from_fields(fields: Mapping[str, np.ndarray], path: Path) -> np.ndarray:
     """Pick the columns by name, whatever their order, type and letter case."""
     # CloudCompare puts "scalar_" before the names of its fields.
-    named = {name.lower().removeprefix("scalar_"): values for name, values in fields.items()}
+    named = {name.lower().replace("scalar_", ""): values for name, values in fields.items()}
     if not {"x", "y", "z"} <= named.keys():
         raise LidarKDError(f"{path} has the fields {list(fields)[:20]}. Export x, y and z.")
     intensity = [name for name in INTENSITY_NAMES if name in named][:1]

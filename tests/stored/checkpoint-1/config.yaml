@@ -111,7 +111,7 @@ fusion: {width: 16, heads: 1, patch_size: 64, scales: 1, shortcut: false, max_sc
 loss: {lambda_v: 1.0, lambda_r: 0.25, lambda_s: 0.25, lambda_fused: 0.25, alpha: 0.05,
   temperature: 1.0, kl: forward, distill_fused: true, lovasz: 1.0, class_weight_power: 0.3333333333333333}
 augmentation: {crop_degrees: 90.0, mix: 0.5, paste: 0, simulated_scans: 0, simulated_share: 0.0,
-  other_sensors: 0.0, scale: 0.05, intensity: 0.1, drop: 0.2}
+  distort: false, other_sensors: 0.0, scale: 0.05, intensity: 0.1, drop: 0.2}
 train: {steps: 3, minutes: null, epochs: 36.0, batch_size: 1, accumulate: 1, optimizer: muon,
   learning_rate: 0.015, weight_decay: 0.01, warmup: 0.04, average: 0.05, workers: 0,
   seed: 0, sequences: null, init: null, save_minutes: 5.0, max_skips: 10}
