@@ -26,8 +26,9 @@ def _fault(xyz: np.ndarray) -> str | None:
     spread = high - low
     typical, far = np.quantile(np.hypot(*xy.T), [0.5, 0.9])
     offset, radius = np.hypot(*centre[:2]), np.median(np.hypot(*(xy - centre[:2]).T))
+    scrap = len(xyz) < 1000  # Part of one ring may lie anywhere.
     # A sensor that looks only ahead is off centre too, but sees nothing beside or behind it.
-    looks_ahead = offset < 60 and (xy @ centre[:2] < 0).mean() < 0.001
+    looks_ahead = offset < 60 and (scrap or (xy @ centre[:2] < 0).mean() < 0.001)
     if offset > max(15, 1.5 * radius) and not looks_ahead:
         return (
             f"Its points lie around x = {centre[0]:.0f}, y = {centre[1]:.0f}, as in a map's frame. "
@@ -44,7 +45,7 @@ def _fault(xyz: np.ndarray) -> str | None:
         return "Every z is 0, as from a 2D scanner. Give the points of a 3D sensor."
     if spread[2] > max(8, 3 * spread[:2].min()):
         return "It is flat along x or y, as in a camera's frame. Turn it so that z points up."
-    if far > 8 and centre[2] > 0 and _hangs_from_its_ground(xyz):
+    if not scrap and far > 8 and centre[2] > 0 and _hangs_from_its_ground(xyz):
         return "Its ground is above all else. Turn it so that z points up."
     return None
 

@@ -36,7 +36,7 @@ def read_bin(path: Path, columns: int | None) -> np.ndarray:
             "values. It is cut short, so copy it, or unpack data_odometry_velodyne.zip, again. "
             "Or state the values of a point with --columns."
         )
-    points = np.array(values).reshape(-1, width)
+    points = np.fromfile(path, "<f4").reshape(-1, width)
     return points if width == 4 else from_columns(points.T)
 
 
@@ -111,4 +111,4 @@ def _guess_width(values: np.ndarray) -> int | None:
     if contrasts[4] > best / 2:
         return 4
     # Six columns also divide a file of three, so the narrowest good width wins.
-    return next(width for width in WIDTHS if contrasts[width] > 0.8 * best)
+    return next(width for width in WIDTHS if contrasts[width] > best / 2)
