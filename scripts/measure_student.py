@@ -39,6 +39,13 @@ def other_sensors(scans: Scans) -> Iterator[tuple[str, Scans]]:
         yield f"z shifted by {dz:+} m", [(p + np.float32([0, 0, dz, 0]), ids) for p, ids in scans]
 
 
+def turned(scans: Scans, degrees: float) -> Scans:
+    """The same scans with the sensor facing another way, so that the voxels fall differently."""
+    cos, sin, turn = np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), np.eye(4)
+    turn[:2, :2] = [[cos, sin], [-sin, cos]]
+    return [(points @ turn, ids) for points, ids in scans]
+
+
 def main(data: Path) -> None:
     frames = require_frames(data, SPLITS["valid"], need_labels=True)
     scans = [(read_scan(f.scan), read_labels(f.labels, f.scan)) for f in frames]
@@ -54,6 +61,7 @@ def main(data: Path) -> None:
         "bytes": SHIPPED.stat().st_size,
         **{key: segmenter.student.history[key] for key in ("steps", "seed")},
         "scores": asdict(score_arrays(segmenter, scans)),
+        "turned": [score_arrays(segmenter, turned(scans, 45.4 * i)).miou for i in range(8)],
         "changed": changed,
         "simulated_heights": heights,
     }

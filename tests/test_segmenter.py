@@ -31,7 +31,7 @@ def labels(segmenter, points):
 
 def test_the_shipped_student_is_small_and_knows_real_streets(segmenter, real):
     assert SHIPPED.stat().st_size <= 8_000_000
-    assert score_model(segmenter, find_frames(real, [8]), quiet=True).miou > 0.30
+    assert score_model(segmenter, find_frames(real, [8]), quiet=True).miou > 0.36
 
 
 def test_any_array_gives_the_same_raw_ids(segmenter, points, labels):

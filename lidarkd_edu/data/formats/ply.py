@@ -1,6 +1,7 @@
 """PLY, as CloudCompare, PCL, Open3D and MeshLab write it, and the coloured one that we write."""
 
 import re
+import warnings
 from io import BytesIO
 from pathlib import Path
 
@@ -23,7 +24,8 @@ def read_ply(path: Path) -> np.ndarray:
     """Read the vertices. trimesh trips over remarks and empty elements, so they are left out."""
     from trimesh.exchange.ply import load_ply  # Writing does not need it.
 
-    with reading(path, "PLY"), path.open("rb") as file:
+    with reading(path, "PLY"), path.open("rb") as file, warnings.catch_warnings():
+        warnings.filterwarnings("error", "string or file")  # Older NumPy half reads a bad number.
         end = re.search(rb"^end_header[ \t\r]*\n", file.read(MAX_HEADER), re.MULTILINE)
         count = end and re.search(rb"^element\s+vertex\s+(\d+)", end.string, re.MULTILINE)
         if not (end and count):
@@ -45,12 +47,11 @@ def read_ply(path: Path) -> np.ndarray:
         loaded = load_ply(BytesIO(header + body), skip_materials=True)
         vertices = loaded["metadata"]["_ply_raw"]["vertex"]
         fields = vertices["data"]
-        points = (from_fields if isinstance(fields, dict) else from_records)(fields, path)
-        if len(points) != n or (
-            isinstance(fields, dict) and _ragged(fields, vertices["properties"])
-        ):
+        if not isinstance(fields, dict):
+            return from_records(fields, path)
+        if _ragged(fields, vertices["properties"]):
             raise cut_short(path, n)
-        return points
+        return from_fields(fields, path)
 
 
 def _ragged(fields: dict[str, np.ndarray], declared: dict[str, str]) -> bool:
