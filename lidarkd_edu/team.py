@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -35,6 +36,9 @@ class Team:
         state = PartialState(cpu=device.type == "cpu", timeout=TIMEOUT)
         if first_call:
             atexit.register(state.destroy_process_group)
+            # This runs first. Torch 2.5 deadlocks if a thread of the group still waits for Python's
+            # lock, to free the last message, when the group is destroyed.
+            atexit.register(time.sleep, 0.5)
         return cls(state.device, state.process_index, state.num_processes)
 
     def gather(self, value: T) -> list[T]:

@@ -89,7 +89,7 @@ def test_training_takes_the_weights_beside_the_scans(tree, monkeypatch):
     models = []
     monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", None)  # No network.
     monkeypatch.setattr(
-        "lidarkd_edu.training.loop._steps", lambda t, *_: models.append(t.model) or []
+        "lidarkd_edu.training.loop.Loop.run", lambda s: models.append(s.trainer.model)
     )
     before = sorted(tree.rglob("*"))
     train(load_config("laptop", augmentation={"paste": 0}), tree, device="cpu", quiet=True)

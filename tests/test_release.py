@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,10 @@ import pytest
 
 from lidarkd_edu import Segmenter, load_config, read_scan
 from lidarkd_edu.data.tree import find_frames
+from lidarkd_edu.results import recorded
+from lidarkd_edu.student import SHIPPED
+from lidarkd_edu.training.comparison import mean_and_spread
+from scripts import write_results
 from tests.helpers import PROGRAM, read_log
 
 ROOT, STORED = Path(__file__).parents[1], Path(__file__).parent / "stored"
@@ -84,3 +89,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_published_results_are_the_recorded_ones():
+    assert (ROOT / "docs/results.md").read_text("utf-8") == write_results.page()
+    card, readme = recorded("student"), (ROOT / "README.md").read_text("utf-8")
+    assert card["sha256"] == sha256(SHIPPED.read_bytes()).hexdigest()
+    assert f"{100 * card['scores']['miou']:.1f} mIoU" in readme
+    for arm in ("alone", "d-gridpool"):
+        assert mean_and_spread([run["miou"] for run in recorded("ablation")["arms"][arm]]) in readme

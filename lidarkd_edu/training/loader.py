@@ -1,7 +1,10 @@
 """Handing each process its share of the batches, made ahead of time by worker processes."""
 
+import multiprocessing
+import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -66,3 +69,11 @@ def _leave_signals_to_the_trainer(_: int) -> None:
     # Terminals and job schedulers signal every process. A worker's death would break the step.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_the_trainer, daemon=True).start()
+
+
+def _end_with_the_trainer() -> None:
+    """Torch's own watch misses a killed trainer where a fork server starts the workers."""
+    if trainer := multiprocessing.parent_process():
+        trainer.join()
+        os._exit(0)
