@@ -45,13 +45,13 @@ on those points. Minutes are for one run on one thread of a busy machine.
 | `gridpool` | GridPool in place of D-GridPool: the paper's Table III |
 | `d-gridpool` | the `laptop` preset |
 | `range-d-gridpool` | density divided by range |
-| `as-written` | [the paper's own loss](method.md#the-papers-own-loss); its fused head is not trained |
+| `as-written` | [the paper's own loss](method.md#the-papers-own-loss); fused head untrained |
 
 ### Diagnosis
 
 No teacher is clearly better than its student. They are small, they learn from the same ten places,
-and the student has a label for nearly every point already. Without `fusion.shortcut` the sequence
-teacher is far worse still, as this run with seed 0 shows:
+and the student has a label for nearly every point already. Without `fusion.shortcut` the image and
+sequence teachers are worse still, as this run with seed 0 shows:
 
 ```sh
 lidarkd ablate kitti --steps 600 --seeds 1 --arms lidarkd_edu/configs/no-shortcut.yaml --out other
@@ -87,7 +87,7 @@ to eight headings it runs from {percent(min(turned))} to {percent(max(turned))},
 
 | | |
 |---|---|
-| data | 40 scans of KITTI and SemanticKITTI (sequences 00 to 07, 09 and 10), and 16 simulated ones |
+| data | 40 scans of KITTI and SemanticKITTI (the ten training sequences), and 16 simulated ones |
 | licence | [CC BY-NC-SA 4.0: non-commercial use only](../lidarkd_edu/weights/NOTICE.md) |
 | network | the `laptop` student, {card["bytes"] / 1e6:.1f} MB |
 | training | one run of {steps:,} steps with seed {card["seed"]}; longer ones were not tried |
