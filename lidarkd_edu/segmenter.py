@@ -1,18 +1,21 @@
 """Points in, labels out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from math import cos, sin
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lidarkd_edu.batch import Batch
 from lidarkd_edu.choices import Engine, Precision, Segments
 from lidarkd_edu.data.classes import UNLABELED, Classes, to_raw_ids
 from lidarkd_edu.data.formats.points import check_count, from_columns
-from lidarkd_edu.data.preparation import prepare
+from lidarkd_edu.data.preparation import prepare_scan
 from lidarkd_edu.data.sweep import check_sweep
 from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.runtime import choose_backend, choose_device
@@ -20,6 +23,8 @@ from lidarkd_edu.student import Student
 
 GOLDEN_ANGLE = 2.39996
 """Radians. Its multiples spread evenly around a circle, and never line up with a grid."""
+NOT_FINITE = -2
+"""In place of a class index. It travels with the labels, so finding it costs no wait for a GPU."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,9 @@ class Segmentation:
     """One answer for each input point, in input order."""
 
     labels: np.ndarray
-    """(N,) uint32: raw ids, as in a label file. A point with no return gets 0."""
+    """(N,) uint32: raw ids, as in a label file. 0 where the student cannot know."""
     indices: np.ndarray
-    """(N,): places in `Segmenter.classes`. A point with no return gets -1."""
+    """(N,): places in `Segmenter.classes`. -1 where the student cannot know."""
 
 
 class Segmenter:
@@ -53,7 +58,7 @@ class Segmenter:
         self.backend = choose_backend(
             engine, segments, self.device, training=False, precision=precision, wide=wide
         )
-        self.student = student.to(self.device).eval()
+        self.student = student.to(self.device)
 
     @classmethod
     def load(
@@ -76,18 +81,44 @@ class Segmenter:
     def __call__(self, points: np.ndarray | Tensor) -> Segmentation:
         """Label points (N, 4): x, y and z (up) in metres, then intensity in any unit, if any."""
         points = _as_scan(points)
-        prepared, has_return = prepare(points.to(self.device), self.student.blueprint.preparation)
-        indices = np.full(len(points), UNLABELED)
-        if len(prepared):
-            with self.backend.active():
-                best = self._decide(prepared) if self.votes == 1 else self._vote(prepared)
-            indices[has_return.cpu().numpy()] = best.cpu().numpy()
+        blueprint = self.student.blueprint
+        with self._running():
+            scan = prepare_scan(
+                points.to(self.device), blueprint.preparation, blueprint.student.grid
+            )
+            if len(scan.points):
+                with self.backend.active():
+                    best = self._decide(scan.points) if self.votes == 1 else self._vote(scan.points)
+                # Row -1 reads the value that is padded on.
+                indices = F.pad(best, (0, 1), value=UNLABELED)[scan.row].cpu().numpy()
+            else:
+                indices = np.full(len(points), UNLABELED)
+        if (indices == NOT_FINITE).any():
+            raise LidarKDError(
+                "The student's scores are NaN or infinite, so it gives no labels. In half "
+                "precision they may have overflowed: try --precision float32. Otherwise its "
+                "weights are damaged or its training diverged: copy or train it again."
+            )
         return Segmentation(to_raw_ids(indices, self.classes), indices)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Put the student in eval mode, and give it back as it was: it may be in training."""
+        learning = [module for module in self.student.modules() if module.training]
+        for module in learning:
+            module.training = False
+        try:
+            # Libraries such as spconv start their kernels on the current card, not the tensor's.
+            with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
+                yield
+        finally:
+            for module in learning:
+                module.training = True
 
     def _decide(self, points: Tensor) -> Tensor:
         """Prepared points (N, 4) -> class indices (N,)."""
         logits, voxel = self.student(Batch.of_points(points))
-        return logits.max(1).indices.index_select(0, voxel)
+        return _best(logits).index_select(0, voxel)
 
     def _vote(self, points: Tensor) -> Tensor:
         """Like `_decide`. Each copy falls differently into the voxels, and errs differently."""
@@ -97,8 +128,15 @@ class Segmenter:
             yaw, mirror = GOLDEN_ANGLE * vote, (-1) ** vote
             turned = [cos(yaw) * x - sin(yaw) * y, mirror * (sin(yaw) * x + cos(yaw) * y)]
             logits, voxel = self.student(Batch.of_points(torch.stack([*turned, z, intensity]).T))
-            P += logits.float().softmax(1).index_select(0, voxel)
-        return P.argmax(1)
+            # Softmax alone would hide a logit of -inf. Times 0, that is NaN.
+            P += logits.float().softmax(1).add_(logits * 0).index_select(0, voxel)
+        return _best(P)
+
+
+def _best(scores: Tensor) -> Tensor:
+    """Scores (N, K) -> the best class (N,), or NOT_FINITE if any score in its row is not finite."""
+    finite = scores.sum(1, dtype=torch.float32).abs() < torch.inf
+    return scores.max(1).indices.where(finite, NOT_FINITE)
 
 
 def _as_scan(points: np.ndarray | Tensor) -> Tensor:

@@ -66,11 +66,11 @@ def test_points_with_no_return_are_unlabeled_and_change_nothing(segmenter, point
     assert segmenter(np.empty((0, 4))).labels.shape == (0,)
 
 
-def test_wild_points_get_labels_and_spare_the_rest(segmenter, points, labels):
+def test_wild_points_are_unlabeled_and_spare_the_rest(segmenter, points, labels):
     wild = np.float32([[1e4, 0, 0, 0.3], [1e30, -1e30, 1e30, np.nan], [5, 5, -900, 1e20]])
     result = segmenter(np.concatenate([wild, points])).labels
-    assert result.all() and (result[3:] == labels).mean() > 0.98
-    assert segmenter(wild[:1]).labels.all()
+    assert not result[:3].any() and (result[3:] == labels).mean() > 0.98
+    assert not segmenter(wild[:1]).labels.any()
 
 
 def test_a_wrong_shape_is_explained(segmenter, points):

@@ -1,32 +1,88 @@
 """The one preparation that every scan gets, for training and for inference alike."""
 
+from dataclasses import dataclass
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from lidarkd_edu.config import PreparationConfig
+from lidarkd_edu.config import GridConfig, PreparationConfig
+from lidarkd_edu.data.classes import UNLABELED
+from lidarkd_edu.data.ground import fit_ground, ghosts, own_vehicle
+from lidarkd_edu.data.planes import levelling, normal_of
+from lidarkd_edu.data.thinning import representatives
 
-MAX_COORDINATE = 1000.0
-"""Metres. No LiDAR sees further, and squares and curve codes of wild values would overflow."""
-MAX_INTENSITY = 8.0
-"""Times the mean. Retroreflectors would otherwise be far outside all that training has seen."""
-GROUND_CELLS = 32
-"""The ground is fitted to the lowest points of a grid with this many cells a side."""
+REACH = 80.0
+"""Metres. KITTI's sensor sees no further, so a student knows nothing of what lies beyond."""
+NOWHERE = 1e7
+"""Points with no return wait at this coordinate, out of reach, until all unwanted ones go."""
+ROOFS = (2.1, 4.0)
+"""Metres. A vehicle is taken to be as high as its sensor, within these limits."""
+MAX_INTENSITY = 3.5
+"""Times the mean, and about KITTI's brightest. Retroreflectors can be thousands of times that."""
+OFF_SCALE = 8.0
+"""Times the geometric mean. Brighter returns do not count towards the mean."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The M points that a network sees of a scan's N, in the scan's order."""
+
+    points: Tensor
+    """(M, 4): x, y, z and intensity."""
+    source: Tensor
+    """(M,): which of the scan's points each is."""
+    row: Tensor
+    """(N,): the prepared point whose label each of the scan's takes, or -1 if none can know it."""
+
+    def labels(self, labels: np.ndarray) -> np.ndarray:
+        """Turn the class indices (N,) of the scan's points into those of the prepared ones (M,).
+
+        A point with no label takes one from those that it stands for, so thinning loses no click.
+        """
+        own, row = labels[self.source.numpy()], self.row.numpy()
+        lent = np.full_like(own, UNLABELED)
+        lends = (labels != UNLABELED) & (row >= 0)
+        lent[row[lends]] = labels[lends]
+        return np.where(own == UNLABELED, lent, own)
 
 
 def prepare(points: Tensor, config: PreparationConfig) -> tuple[Tensor, Tensor]:
-    """Make a raw scan (N, 4) independent of its sensor's height, tilt and intensity scale.
+    """Make a raw scan (N, 4) independent of its sensor's pose, density and intensity scale.
 
-    Returns the M points that have a return (M, 4), and which of the input they are (N,).
+    Returns the M points that a network sees (M, 4), and which of the input they are (N,).
     """
+    prepared = prepare_scan(points, config)
+    kept = points.new_zeros(len(points), dtype=torch.bool).index_fill_(0, prepared.source, True)
+    return prepared.points, kept
+
+
+def prepare_scan(
+    points: Tensor, config: PreparationConfig, grid: GridConfig | None = None
+) -> Prepared:
+    """Like `prepare`, with the way back to every point. A `grid` may reach beyond REACH."""
     columns = points.T.float().contiguous()
-    reach = columns[:3].abs().sum(0)
-    has_return = (reach > 0) & (reach < torch.inf)  # NaN fails both.
-    if not has_return.all():
-        columns = columns[:, has_return]
-    x, y, z = columns[:3].clamp(-MAX_COORDINATE, MAX_COORDINATE)
-    a, b, c = fit_ground(x, y, z, config.ground_radius)
-    z = z - (a * x + b * y + (c + config.sensor_height))
-    return torch.stack([x, y, z, relative_intensity(columns[3])]).T, has_return
+    size = columns[:3].abs().sum(0)
+    xyz = columns[:3].where((size > 0) & (size < NOWHERE), NOWHERE)  # NaN fails both.
+
+    plane = fit_ground(xyz[0], xyz[1], xyz[2], config.ground_radius)
+    up = normal_of(plane)
+    # Turned about where KITTI's sensor would be, so that the origin's own height cannot matter.
+    xyz = _moved(xyz, up, np.array([0, 0, plane[2] + config.sensor_height / up[2]]))
+
+    xy, rho, height = xyz[:2], torch.hypot(xyz[0], xyz[1]), xyz[2] + config.sensor_height
+    unknown = torch.maximum(rho, height.abs()) > max(REACH, grid.hi[0] if grid else 0)
+    unknown |= own_vehicle(xy, rho, height, roof=float(np.clip(-plane[2], *ROOFS)))
+    unknown |= ghosts(xy, height)
+
+    representative = representatives(xyz, rho, unknown).masked_fill_(unknown, 0)
+    kept = (representative == torch.arange(len(rho), device=rho.device)) & ~unknown
+    source = kept.nonzero()[:, 0]
+    row = kept.cumsum(0).index_select(0, representative).masked_fill_(unknown, 0).sub_(1)
+    intensity = relative_intensity(columns[3].index_select(0, source))
+    return Prepared(
+        torch.cat([xyz.gather(1, source.expand(3, -1)), intensity[None]]).T, source, row
+    )
 
 
 def relative_intensity(intensity: Tensor) -> Tensor:
@@ -37,30 +93,17 @@ def relative_intensity(intensity: Tensor) -> Tensor:
     intensity.clamp_(min=0)
     # The geometric mean hardly feels a few absurd values, so it can say which those are.
     typical = (intensity.log().nan_to_num_(neginf=0).sum() / intensity.count_nonzero()).exp()
-    relative = intensity.div_(intensity.clamp_(max=32 * typical.nan_to_num()).mean())
+    on_scale = intensity <= OFF_SCALE * typical
+    relative = intensity.div_((intensity * on_scale).sum() / on_scale.count_nonzero())
     # With no intensity that is 0 / 0, and every point counts as average. Rounding removes the
     # last-bit differences between copies of one scan at different scales.
     return relative.nan_to_num_(1).clamp_(max=MAX_INTENSITY).mul_(64).round_().div_(64)
 
 
-def fit_ground(x: Tensor, y: Tensor, z: Tensor, radius: float) -> Tensor:
-    """Fit the plane z = a x + b y + c to the ground under points x, y, z (N,). Returns (3,)."""
-    n, cell_size = GROUND_CELLS, 2 * radius / GROUND_CELLS
-    # A border of cells catches the points beyond the radius, and is then dropped.
-    i, j = (((v + radius) / cell_size + 1).clamp_(0, n + 1).int() for v in (x, y))
-    lowest = z.new_full(((n + 2) ** 2,), torch.inf)
-    lowest.scatter_reduce_(0, j.add_(i, alpha=n + 2).long(), z, "amin")
-    lowest = lowest.view(n + 2, n + 2)[1:-1, 1:-1].flatten()
-    occupied = lowest.isfinite()
-    level = lowest.where(occupied, torch.nan).nanmedian().nan_to_num()
-    height = (lowest - level).where(occupied, 0)
-
-    centres = (torch.arange(n, device=z.device) + 0.5) * cell_size - radius
-    X = torch.cartesian_prod(centres, centres, centres.new_ones(1))
-    trust = occupied / (1 + X[:, :2].square().sum(1) / 25)  # Near the sensor, ground is road.
-    plane, ridge = z.new_zeros(3), 1e-3 * torch.eye(3, device=z.device)
-    # Least squares that ever more firmly ignores cells off the plane: roofs, ditches, reflections.
-    for tolerance in (1.0, 0.5, 0.25, 0.15, 0.1, 0.1):
-        weight = trust / (1 + ((height - X @ plane) / tolerance).square()).square()
-        plane = torch.linalg.solve_ex(X.T * weight @ X + ridge, X.T @ (weight * height)).result
-    return torch.cat([plane[:2], plane[2:] + level])
+def _moved(xyz: Tensor, up: np.ndarray, origin: np.ndarray) -> Tensor:
+    """Return points (3, N) in the frame whose origin is `origin` (3,) and whose z is `up` (3,)."""
+    numbers = torch.tensor(np.vstack([levelling(up).T, origin]), dtype=xyz.dtype)
+    to_x, to_y, to_z, centre = numbers.to(xyz.device, non_blocking=True)[..., None]
+    x, y, z = xyz - centre
+    # No matrix product: a GPU may be set to round those to three digits.
+    return (to_x * x).addcmul_(to_y, y).addcmul_(to_z, z)

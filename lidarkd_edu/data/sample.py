@@ -10,7 +10,7 @@ import torch
 from lidarkd_edu.batch import Batch, Photo
 from lidarkd_edu.config import Config
 from lidarkd_edu.data.calibration import project, read_projection
-from lidarkd_edu.data.preparation import prepare
+from lidarkd_edu.data.preparation import prepare_scan
 from lidarkd_edu.data.scan_files import read_image, read_indices, read_scan
 from lidarkd_edu.data.tree import Frame
 from lidarkd_edu.errors import LidarKDError
@@ -69,16 +69,18 @@ class Sample:
 def read_sample(frame: Frame, config: Config, camera: bool) -> Sample:
     """Read and prepare a labelled frame. With `camera`, pair it with its image if it has one."""
     raw = read_scan(frame.scan)
-    points, has_return = (t.numpy() for t in prepare(torch.from_numpy(raw), config.preparation))
+    prepared = prepare_scan(torch.from_numpy(raw), config.preparation, config.student.grid)
+    points, source = prepared.points.contiguous().numpy(), prepared.source.numpy()
     if not len(points):
-        raise LidarKDError(f"{frame.scan} has only zeros and NaN. Unpack or copy it again.")
-    labels = read_indices(frame.labels, frame.scan, config.classes, len(raw))[0][has_return]
-    points = np.ascontiguousarray(points)
+        raise LidarKDError(
+            f"{frame.scan} has only zeros, NaN and points out of reach. Unpack or copy it again."
+        )
+    labels = prepared.labels(read_indices(frame.labels, frame.scan, config.classes, len(raw))[0])
     if not (camera and frame.image.exists()):
         return Sample.without_camera(points, labels)
     image = read_image(frame.image)
     # The calibration holds for the raw points, so pairs are made before any of them moves.
-    xyz = raw.compress(has_return, axis=0)[:, :3]
+    xyz = raw.take(source, 0)[:, :3]
     pixels = project(xyz, read_projection(frame.calibration), *image.shape[:2])
     return Sample(
         points, labels, pixels, Photo(torch.from_numpy(image).permute(2, 0, 1), str(frame.image))
