@@ -1,5 +1,6 @@
 """Scan files as real tools write them, and as accidents leave them."""
 
+import re
 import struct
 import tracemalloc
 from io import BytesIO
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from lidarkd_edu import LidarKDError, read_scan
+from lidarkd_edu.data.formats.pcd import read_viewpoint
 from lidarkd_edu.data.tree import find_frames
 
 PLY_TYPES = {"f4": "float", "f8": "double", "u1": "uchar", "u2": "ushort"}
@@ -71,6 +73,36 @@ def with_ring(points):
     return np.c_[points, np.arange(len(points)) % 32].astype("<f4")
 
 
+def edited(content, **lines):
+    """Give a PCD's header other lines, by keyword. None leaves one out."""
+    for key, value in lines.items():
+        line = b"" if value is None else f"{key} {value}\n".encode()
+        content, found = re.subn(rb"(?m)^%b .*\n" % key.encode(), line, content, count=1)
+        assert found
+    return content
+
+
+def with_gap(content, count):
+    """Declare a gap before the intensity, and store nothing for it."""
+    lines = {"FIELDS": "x y z _ intensity", "SIZE": "4 4 4 1 4", "TYPE": "F F F U F"}
+    return edited(content, COUNT=f"1 1 1 {count} 1", **lines)
+
+
+def with_list(points, data):
+    """As PCL writes a gap into a PLY: a list of four bytes in each vertex."""
+    table = records(points, "x:f4 y:f4 z:f4 n:u1 a:u1 b:u1 c:u1 d:u1 intensity:f4")
+    table["n"] = 4
+    return re.sub(rb"(property uchar \w\n)+", b"property list uchar uchar _\n", ply(table, data))
+
+
+def camera_first(points, data, camera):
+    head, body = ply(records(points), data).split(b"end_header\n")
+    head = head.replace(b"element vertex", b"element camera 1\nproperty float f\nelement vertex")
+    return head + b"end_header\n" + camera + body
+
+
+FACES = "element face 2\nproperty list uchar int vertex_indices\n"
+BARE = dict.fromkeys(["VERSION", "SIZE", "TYPE", "COUNT", "WIDTH", "HEIGHT", "VIEWPOINT"])
 MIXED = "Intensity:u1 z:f8 ring:u2 x:f4 y:f8"
 PCL_EXTRAS = (
     "element face 0\nproperty list uchar int vertex_indices\nelement camera 1\nproperty float f\n"
@@ -85,7 +117,7 @@ FILES = {
     "capitals.ply": lambda p: ply(records(p, "X:f4 Y:f4 Z:f4 scalar_Scalar_field:f4")),
     "plain.npy": npy,
     "double.NPY": lambda p: npy(np.asfortranarray(p.astype(">f8"))),
-    "organised.npy": lambda p: npy(with_ring(p).reshape(10, 50, 5)),
+    "organised.npy": lambda p: npy(with_ring(p).reshape(10, -1, 5)),
     "fields.npy": lambda p: npy(records(p, MIXED)),
     "binary.pcd": lambda p: pcd(records(p)) + bytes(3000),
     "padded.PCD": lambda p: pcd(records(p, "x:f4 y:f4 z:f4 _:u1 reflectivity:u2"), height=10),
@@ -97,6 +129,30 @@ FILES = {
     "pcl.ply": lambda p: ply(records(p), after=PCL_EXTRAS, tail=bytes(4)),
     "text.ply": lambda p: ply(records(p, MIXED), "ascii"),
     "windows.ply": lambda p: ply(records(p), "ascii", end="\r\n"),
+    "empty gap.pcd": lambda p: with_gap(pcd(records(p)), 0),
+    "empty gap in text.pcd": lambda p: with_gap(pcd(records(p), "ascii"), 0),
+    "gap left out.pcd": lambda p: with_gap(pcd(records(p), "binary_compressed"), 4),
+    "two gaps.pcd": lambda p: edited(
+        pcd(records(p, "x:f4 y:f4 z:f4 a:f4 intensity:f4 b:f8")),
+        FIELDS="x y z _ intensity _",
+        SIZE="4 4 4 1 4 1",
+        TYPE="F F F U F U",
+        COUNT="1 1 1 4 1 8",
+    ),
+    "no count.pcd": lambda p: edited(pcd(records(p, MIXED)), COUNT=None),
+    "no total.pcd": lambda p: edited(pcd(records(p), "binary_compressed", 10), POINTS=None),
+    "bare.pcd": lambda p: edited(pcd(records(p), "ascii"), **BARE).replace(b"FIELDS", b"COLUMNS"),
+    "floats for integers.pcd": lambda p: edited(pcd(records(p), "ascii"), TYPE="F F F U"),
+    "decimal comma.ply": lambda p: ply(records(p), "ascii").replace(b".", b","),
+    "final newline.ply": lambda p: ply(records(p), tail=b"\n"),
+    "final windows newline.ply": lambda p: ply(records(p), end="\r\n", tail=b"\r\n"),
+    "blank lines.ply": lambda p: b"\xef\xbb\xbf" + ply(records(p), "ascii", end=" \n\n"),
+    "mesh.ply": lambda p: ply(records(p), after=FACES, tail=b"\3" + bytes(12) + b"\4" + bytes(16)),
+    "text mesh.ply": lambda p: ply(records(p), "ascii", after=FACES, tail=b"3 0 1 2\n4 0 1 2 3\n"),
+    "list.ply": lambda p: with_list(p, "binary_little_endian"),
+    "text list.ply": lambda p: with_list(p, "ascii"),
+    "camera first.ply": lambda p: camera_first(p, "binary_big_endian", bytes(4)),
+    "text camera first.ply": lambda p: camera_first(p, "ascii", b"0.5\n"),
 }
 WITHOUT_INTENSITY = {
     "three.bin": lambda p: p[:, :3].tobytes(),
@@ -123,6 +179,98 @@ def test_points_with_no_return_keep_their_places(points, tmp_path, name):
     points = points.copy()
     points[::3, :3], points[1::6] = np.nan, 0
     assert np.array_equal(read(tmp_path, name, FILES[name](points)), points, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", ["text.pcd", "text.ply"])
+@pytest.mark.parametrize(
+    ("word", "value"),
+    [
+        *((nan, np.nan) for nan in ["-nan(ind)", "nan(snan)", "NaN", "1.#QNAN0", "-1.#IND00"]),
+        ("-1.#INF", -np.inf),
+    ],
+)
+def test_windows_spellings_of_no_return(points, tmp_path, name, word, value):
+    points = points.copy()
+    points[::3, :3] = value
+    content = FILES[name](points).replace(repr(value).encode(), word.encode())
+    assert np.array_equal(read(tmp_path, name, content), points, equal_nan=True)
+
+
+WRITERS = {"a.pcd": pcd, "a.ply": ply, "a.npy": npy}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize(
+    "field", ["intensities", "Remissions", "laser_intensity", "refl", "Amplitude", "scalar_I"]
+)
+def test_intensity_under_other_names(points, tmp_path, name, field):
+    table = records(points, f"x:f4 y:f4 z:f4 intensity_variance:f4 ring:u2 {field}:f4")
+    table["intensity_variance"] = 1
+    assert np.array_equal(read(tmp_path, name, WRITERS[name](table)), points)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize(
+    ("useless", "fill"),
+    [
+        *(("intensity", fill) for fill in (0, "fading")),
+        ("signal", "fading"),
+        *(("reflectivity", fill) for fill in (0, 255, np.nan)),
+    ],
+)
+def test_of_two_fields_the_one_that_shows_the_surface_is_used(
+    points, tmp_path, name, useless, fill
+):
+    points = points.copy()
+    points[::5] = 0
+    other = "intensity" if useless == "reflectivity" else "reflectivity"
+    table = records(points, f"x:f4 y:f4 z:f4 {useless}:f4 {other}:u2")
+    fading = 1000 * points[:, 3] / (1 + (points[:, :3] ** 2).sum(1))
+    table[useless] = np.where(points.any(1), fading if fill == "fading" else fill, 0)
+    assert np.array_equal(read(tmp_path, name, WRITERS[name](table)), points)
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ({"FIELDS": "x y z intensity ring"}, "5 FIELDS but 4 values of SIZE"),
+        ({"TYPE": "F F F"}, "4 FIELDS but 3 values of TYPE"),
+        ({"COUNT": "1 1 1 1 1"}, "4 FIELDS but 5 values of COUNT"),
+        ({"SIZE": "4 4 4 3"}, "SIZE 3, TYPE F, COUNT 1 for intensity"),
+        ({"COUNT": "1 1 1 999999999"}, "COUNT of over"),
+        ({"FIELDS": None}, "no FIELDS"),
+        ({"HEIGHT": 2}, "WIDTH 500, HEIGHT 2, POINTS 500"),
+        ({"POINTS": "many"}, "POINTS many"),
+        ({"POINTS": None, "WIDTH": None}, "neither POINTS nor WIDTH"),
+        ({"DATA": "zip"}, "DATA zip"),
+    ],
+)
+def test_a_header_that_contradicts_itself_is_refused_by_its_line(points, tmp_path, lines, cause):
+    with pytest.raises(LidarKDError, match=rf"a\.pcd has .*{cause}"):
+        read(tmp_path, "a.pcd", edited(pcd(records(points)), **lines))
+
+
+@pytest.mark.parametrize("name", ["a.pcd", "a.ply"])
+@pytest.mark.parametrize("row", ["1.5 2 3", "1.5 2 3 4 5", "1.5 2 three 4"])
+def test_a_bad_row_of_text_is_shown(points, tmp_path, name, row):
+    table = records(points)
+    content = WRITERS[name](table, "ascii").replace(as_text(table[6:7]), row.encode() + b"\n")
+    with pytest.raises(LidarKDError, match=f"'{row}' for point 7,"):
+        read(tmp_path, name, content)
+
+
+def test_the_viewpoint_is_given_and_moves_no_point(points, tmp_path):
+    for line, pose in [("1e+01 0 -2 0 0 0 1", [10, 0, -2, 0, 0, 0, 1]), (None, np.eye(7)[3])]:
+        content = edited(pcd(records(points)), VIEWPOINT=line)
+        assert np.array_equal(read(tmp_path, "a.pcd", content), points)
+        assert np.array_equal(read_viewpoint(tmp_path / "a.pcd"), pose)
+
+
+def test_a_real_scan_is_the_same_in_every_form(real, tmp_path):
+    scan = read_scan(find_frames(real, [8])[0].scan)[::20][:6000]
+    scan[:, 3] = np.round(255 * scan[:, 3])
+    for name, write in FILES.items():
+        assert np.array_equal(read(tmp_path, name, write(scan)), scan), name
 
 
 @pytest.mark.parametrize("name", FILES)

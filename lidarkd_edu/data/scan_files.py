@@ -6,6 +6,8 @@ import numpy as np
 
 from lidarkd_edu.data.classes import Classes, to_indices, unmapped_ids
 from lidarkd_edu.data.formats.arrays import read_bin, read_npy
+from lidarkd_edu.data.formats.labels import decode_labels, starts_as_uint32
+from lidarkd_edu.data.formats.ply import read_ply
 from lidarkd_edu.data.formats.points import MAX_BYTES, check_count
 from lidarkd_edu.data.sweep import check_sweep
 from lidarkd_edu.errors import LidarKDError
@@ -13,7 +15,7 @@ from lidarkd_edu.files import write_whole
 
 SUFFIXES = (".bin", ".pcd", ".ply", ".npy")
 KINDS = "a .bin, .pcd, .ply or .npy scan"
-POINT_BYTES, LABEL_BYTES = 16, 4
+POINT_BYTES = 16
 
 
 def read_scan(path: Path | str, columns: int | None = None) -> np.ndarray:
@@ -35,12 +37,10 @@ def read_scan(path: Path | str, columns: int | None = None) -> np.ndarray:
             f"{path} has {size:,} bytes, and the limit is {MAX_BYTES:,}. Give a single sweep."
         )
     if suffix == ".pcd":
-        from lidarkd_edu.data.formats.pcd import read_pcd  # Each loads a library of its own.
+        from lidarkd_edu.data.formats.pcd import read_pcd  # It loads a library of its own.
 
         points = read_pcd(path)
     elif suffix == ".ply":
-        from lidarkd_edu.data.formats.ply import read_ply
-
         points = read_ply(path)
     else:
         points = (read_bin if suffix == ".bin" else read_npy)(path, columns)
@@ -51,28 +51,34 @@ def read_scan(path: Path | str, columns: int | None = None) -> np.ndarray:
 
 
 def check_labels(path: Path, scan: Path, n_points: int | None = None) -> None:
-    """Make sure that a label file holds one value for each point of its scan."""
-    if not path.is_file():
-        raise LidarKDError(f"{path} does not exist or is not a file. Give the scan's .label file.")
-    size = path.stat().st_size
-    if n_points is None:
-        # Sizes settle it for a sound KITTI frame, so that 20,000 of those need not be read.
-        kitti = scan.suffix == ".bin" and size > 0 and size % LABEL_BYTES == 0
-        kitti = kitti and scan.stat().st_size == size // LABEL_BYTES * POINT_BYTES
-        n_points = size // LABEL_BYTES if kitti else len(read_scan(scan))
-    check_count(n_points, scan)
-    if size != LABEL_BYTES * n_points:
-        raise LidarKDError(
-            f"{path} has {size} bytes, but the {n_points} points of {scan} need "
-            f"{LABEL_BYTES * n_points}, as uint32. One of the two is cut short, or they do not "
-            "belong together. Unpack data_odometry_labels.zip, or write the labels, again."
-        )
+    """Make sure that a label file holds one id for each point of its scan."""
+    n_points = _count_points(path, scan, n_points)
+    if not starts_as_uint32(path, n_points):
+        decode_labels(path, scan, n_points)
 
 
 def read_labels(path: Path, scan: Path, n_points: int | None = None) -> np.ndarray:
-    """Return each point's value, shape (N,): its raw id, under 16 bits of instance number."""
-    check_labels(path, scan, n_points)
-    return np.fromfile(path, dtype="<u4")
+    """Return each point's uint32, shape (N,): its raw id, under 16 bits of instance number.
+
+    The file may hold them as another type of number, as text, or as a .npy.
+    """
+    return decode_labels(path, scan, _count_points(path, scan, n_points))
+
+
+def _count_points(labels: Path, scan: Path, n_points: int | None) -> int:
+    """The number of points that a label file must have."""
+    if not labels.is_file():
+        raise LidarKDError(
+            f"{labels} does not exist or is not a file. Give the scan's .label file."
+        )
+    if n_points is None:
+        # Sizes settle it for a sound KITTI frame, so that 20,000 of those need not be read.
+        n_points, rest = divmod(scan.stat().st_size, POINT_BYTES)
+        kitti = scan.suffix == ".bin" and n_points > 0 and not rest
+        if not (kitti and starts_as_uint32(labels, n_points)):
+            n_points = len(read_scan(scan))
+    check_count(n_points, scan)
+    return n_points
 
 
 def read_indices(
@@ -100,13 +106,12 @@ def write_labels(path: Path, raw_ids: np.ndarray) -> None:
 
 
 def read_image(path: Path) -> np.ndarray:
-    """Return RGB values, shape (H, W, 3)."""
-    from PIL import Image  # Segmenting a scan needs no images.
+    """Return 8-bit RGB values, shape (H, W, 3), the way up that a viewer shows them."""
+    from lidarkd_edu.data.formats.images import decode_image  # Segmenting a scan needs no images.
 
     try:
-        with Image.open(path) as image:
-            return np.array(image.convert("RGB"))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        return decode_image(path)
+    except Exception as error:  # The decoders fail on a damaged file with errors of every type.
         raise LidarKDError(
             f"{path} is not a readable image ({error}). Unpack data_odometry_color.zip again, "
             "or delete the file to train on that scan without its image."

@@ -1,1 +1,1 @@
-"""One reader for each kind of scan file. Each returns x, y, z and intensity, shape (N, 4)."""
+"""One reader for each kind of file. Those of scans return x, y, z and intensity, shape (N, 4)."""

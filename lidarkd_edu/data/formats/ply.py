@@ -1,62 +1,143 @@
 """PLY, as CloudCompare, PCL, Open3D and MeshLab write it, and the coloured one that we write."""
 
-import re
-import warnings
-from io import BytesIO
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from lidarkd_edu.data.classes import Classes
-from lidarkd_edu.data.formats.points import (
-    check_count,
-    cut_short,
-    from_fields,
-    from_records,
-    reading,
+from lidarkd_edu.data.formats.points import bad_header, check_count, cut_short, from_fields, reading
+from lidarkd_edu.data.formats.tables import (
+    Header,
+    check_end,
+    parse_rows,
+    read_body,
+    read_header,
+    text_rows,
 )
+from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.files import write_whole
 
-MAX_HEADER = 2**16
+BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+C_TYPES = {
+    **{"char": "int8", "short": "int16", "int": "int32", "float": "float32", "double": "float64"},
+    **{"uchar": "uint8", "ushort": "uint16", "uint": "uint32"},
+}
+"""PLY has two names for each type. The other is also NumPy's."""
+TYPES = {*C_TYPES.values(), "int64", "uint64", "float16"}
+
+
+class Property(NamedTuple):
+    name: str
+    type: np.dtype
+    length_type: np.dtype | None = None
+    """Only a list has this: in each row, its length comes before its values."""
+
+
+class Element(NamedTuple):
+    """A table in the file: the vertices, a mesh's faces, or PCL's camera."""
+
+    name: str
+    n_rows: int
+    properties: list[Property]
 
 
 def read_ply(path: Path) -> np.ndarray:
-    """Read the vertices. trimesh trips over remarks and empty elements, so they are left out."""
-    from trimesh.exchange.ply import load_ply  # Writing does not need it.
-
-    with reading(path, "PLY"), path.open("rb") as file, warnings.catch_warnings():
-        warnings.filterwarnings("error", "string or file")  # Older NumPy half reads a bad number.
-        end = re.search(rb"^end_header[ \t\r]*\n", file.read(MAX_HEADER), re.MULTILINE)
-        count = end and re.search(rb"^element\s+vertex\s+(\d+)", end.string, re.MULTILINE)
-        if not (end and count):
-            raise ValueError("it has no header with vertices")
-        n = int(count[1])
-        check_count(n, path)
-        if not n:
+    """Read the vertices, and pass over all else."""
+    with reading(path, "PLY"):
+        header = read_header(path, "end_header")
+        form = next((words[1] for words in header.lines if words[0] == "format"), "none")
+        if form not in BYTE_ORDERS:
+            raise bad_header(path, f"the format {form}, not {' or '.join(BYTE_ORDERS)}")
+        elements = _elements(header, BYTE_ORDERS[form], path)
+        place = next((i for i, e in enumerate(elements) if e.name == "vertex"), None)
+        if place is None:
+            raise bad_header(path, "no element vertex")
+        check_count(elements[place].n_rows, path)
+        if not elements[place].n_rows:
             return np.zeros((0, 4), dtype=np.float32)
-        if path.stat().st_size - end.end() < 3 * n:
-            raise cut_short(path, n)
-        header = re.sub(rb"(?m)^(comment.*|obj_info.*|\s*)\n", b"", end.string[: end.end()].lower())
-        header = re.sub(rb"(?m)^element\s+\w+\s+0\s*\n(property.*\n)*", b"", header)
-        file.seek(end.end())
-        body = file.read()
-        if b"format ascii" in header:  # trimesh checks the length of binary files only.
-            promised = sum(map(int, re.findall(rb"(?m)^element\s+\w+\s+(\d+)", header)))
-            if len(body.strip().splitlines()) != promised:
-                raise cut_short(path, n)
-        loaded = load_ply(BytesIO(header + body), skip_materials=True)
-        vertices = loaded["metadata"]["_ply_raw"]["vertex"]
-        fields = vertices["data"]
-        if not isinstance(fields, dict):
-            return from_records(fields, path)
-        if _ragged(fields, vertices["properties"]):
-            raise cut_short(path, n)
-        return from_fields(fields, path)
+        read = _text_fields if form == "ascii" else _binary_fields
+        return from_fields(read(read_body(path, header), elements, place, path), path)
 
 
-def _ragged(fields: dict[str, np.ndarray], declared: dict[str, str]) -> bool:
-    """Whether the lines of a text lack values. trimesh then returns fewer columns, or objects."""
-    return fields.keys() != declared.keys() or any(v.dtype == object for v in fields.values())
+def _elements(header: Header, byte_order: str, path: Path) -> list[Element]:
+    def dtype(word: str) -> np.dtype:
+        if (name := C_TYPES.get(word, word)) not in TYPES:
+            raise bad_header(path, f"a property of the unknown type {word}")
+        return np.dtype(name).newbyteorder(byte_order)  # type: ignore[arg-type]
+
+    elements: list[Element] = []
+    for words in header.lines:
+        match words:
+            case ["element", name, n_rows] if n_rows.isdigit():
+                elements.append(Element(name, int(n_rows), []))
+            case ["property", "list", length, kind, name] if elements:
+                elements[-1].properties.append(Property(name, dtype(kind), dtype(length)))
+            case ["property", kind, *name_parts] if elements and name_parts:
+                elements[-1].properties.append(Property("_".join(name_parts), dtype(kind)))
+            case ["element" | "property", *_]:
+                raise bad_header(path, f"the impossible line {' '.join(words)[:80]!r}")
+    return elements
+
+
+def _text_fields(
+    body: bytes, elements: list[Element], place: int, path: Path
+) -> dict[str, np.ndarray]:
+    """Return the columns (N,) of the element at `place`, by name."""
+    rows, vertices = text_rows(body), elements[place]
+    n_rows = [e.n_rows if e.properties else 0 for e in elements]
+    if len(rows) != sum(n_rows):
+        raise cut_short(path, vertices.n_rows)
+    rows = rows[sum(n_rows[:place]) :][: vertices.n_rows]
+    columns, width = {}, 0
+    for p in vertices.properties:
+        if p.length_type is None:
+            columns[p.name] = width
+        else:
+            width += int(rows[0].split()[width])
+        width += 1
+    values = parse_rows(rows, width, path)
+    return {name: values[:, column] for name, column in columns.items()}
+
+
+def _binary_fields(
+    body: bytes, elements: list[Element], place: int, path: Path
+) -> dict[str, np.ndarray]:
+    """Like `_text_fields`."""
+    n, end = elements[place].n_rows, 0
+    for index, element in enumerate(elements):
+        if not element.n_rows:
+            continue
+        if index > place and any(p.length_type is not None for p in element.properties):
+            break  # Faces may differ in size, and nothing after the vertices is needed.
+        row = _first_row(body, end, element)
+        start, end = end, end + element.n_rows * row.itemsize
+        if end > len(body):
+            raise cut_short(path, n)
+        rows = np.ndarray(element.n_rows, row, body, start)
+        if any(np.ptp(rows[name]) for name in row.names or () if name.startswith("length")):
+            raise LidarKDError(
+                f"{path} has lists of several lengths in its element {element.name}. "
+                "Export the points alone."
+            )
+        if index == place:
+            properties = enumerate(element.properties)
+            fields = {p.name: rows[f"value{i}"] for i, p in properties if p.length_type is None}
+    else:
+        check_end(body, end, n, path)
+    return fields
+
+
+def _first_row(body: bytes, start: int, element: Element) -> np.dtype:
+    """The layout of the row at byte `start`. PCL writes gaps and descriptors as lists."""
+    parts: list[tuple] = []
+    for i, p in enumerate(element.properties):
+        if p.length_type is None:
+            parts.append((f"value{i}", p.type))
+        else:
+            (length,) = np.frombuffer(body, p.length_type, 1, start + np.dtype(parts).itemsize)
+            parts += [(f"length{i}", p.length_type), (f"value{i}", p.type, (int(length),))]
+    return np.dtype(parts)
 
 
 def write_ply(path: Path, points: np.ndarray, labels: np.ndarray, classes: Classes) -> None:

@@ -1,5 +1,6 @@
 """What all readers share: the limit on size, their errors, and the array that they return."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,8 +12,15 @@ from lidarkd_edu.errors import LidarKDError
 MAX_POINTS = 5_000_000
 """A 128-beam sensor gives 262,144 points in a sweep."""
 MAX_BYTES = 10**9
-INTENSITY_NAMES = ("intensity", "i", "remission", "reflectivity", "reflectance", "signal", "field")
-"""In order of preference. The last is CloudCompare's "Scalar field": a text's fourth column."""
+INTENSITY_NAMES = (
+    "^(calibrated_?|cal_?)?refl(ectivity|ectivities|ectances?|ection)?$",
+    *("intens", "^i$", "remiss", "reflect(iv|an)", "signal", "amplitude", "strength", "^field$"),
+)
+"""Patterns, in order of preference. The last is CloudCompare's name for a text's fourth column.
+
+Where a sensor gives both, its reflectivity belongs to the surface, as KITTI's intensity does. Its
+intensity then counts photons, and fades with the square of the range.
+"""
 AGAIN = "Copy or export it again."
 
 
@@ -30,6 +38,10 @@ def cut_short(path: Path, n_points: int) -> LidarKDError:
         f"{path} does not hold the {n_points:,} points that its header promises. "
         f"It is cut short or damaged. {AGAIN}"
     )
+
+
+def bad_header(path: Path, fault: str) -> LidarKDError:
+    return LidarKDError(f"The header of {path} has {fault}. Correct it, or export the scan again.")
 
 
 @contextmanager
@@ -61,8 +73,23 @@ def from_fields(fields: Mapping[str, np.ndarray], path: Path) -> np.ndarray:
     named = {name.lower().replace("scalar_", ""): values for name, values in fields.items()}
     if not {"x", "y", "z"} <= named.keys():
         raise LidarKDError(f"{path} has the fields {list(fields)[:20]}. Export x, y and z.")
-    intensity = [name for name in INTENSITY_NAMES if name in named][:1]
-    return from_columns([named[name].ravel() for name in ["x", "y", "z", *intensity]])
+    xyz = [named[axis].ravel() for axis in "xyz"]
+    columns = [named[name].ravel() for name in _intensity_names(named, len(xyz[0]))]
+    if len(columns) > 1:  # A driver fills the fields that its sensor lacks with one value.
+        has_return = np.isfinite(xyz).all(0) & np.any(xyz, axis=0)
+        columns.sort(key=lambda column: not _varies(column[has_return]))
+    return from_columns([*xyz, *columns[:1]])
+
+
+def _intensity_names(fields: Mapping[str, np.ndarray], n_points: int) -> list[str]:
+    """The likeliest comes first, and so "intensity" before "intensity_variance"."""
+    names = sorted((name for name in fields if fields[name].size == n_points), key=len)
+    return [name for pattern in INTENSITY_NAMES for name in names if re.search(pattern, name)]
+
+
+def _varies(values: np.ndarray) -> bool:
+    values = values[np.isfinite(values)]
+    return bool((values != values[:1]).any())
 
 
 def from_records(records: np.ndarray, path: Path) -> np.ndarray:
