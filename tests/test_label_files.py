@@ -9,7 +9,8 @@ import pytest
 
 from lidarkd_edu import LidarKDError, installation, train
 from lidarkd_edu.data import scan_files
-from lidarkd_edu.data.scan_files import check_labels, read_labels
+from lidarkd_edu.data.classes import SEMANTIC_KITTI, to_indices
+from lidarkd_edu.data.scan_files import check_labels, read_indices, read_labels
 from lidarkd_edu.data.tree import find_frames
 from tests.helpers import read_log, short
 
@@ -98,6 +99,15 @@ def test_what_cannot_be_read_is_refused_with_its_cause(frame, write, cause, call
     frame.labels.write_bytes(write(raw_ids(frame)))
     with pytest.raises(LidarKDError, match=rf"000000\.label .*{cause}"):
         call(frame.labels, frame.scan)
+
+
+@pytest.mark.parametrize("form", ["u1", "<i4"])
+def test_train_ids_with_a_mark_for_unlabeled_are_refused(frame, form):
+    indices = to_indices(raw_ids(frame))
+    indices[:100] = -1  # As uint8 that is 255, the raw id of a moving motorcyclist.
+    frame.labels.write_bytes(FORMS[form](indices))
+    with pytest.raises(LidarKDError, match="train ids"):
+        read_indices(frame.labels, frame.scan, SEMANTIC_KITTI)
 
 
 def test_a_sound_frame_is_checked_without_reading_it(frame, monkeypatch):

@@ -16,6 +16,8 @@ from lidarkd_edu.files import write_whole
 SUFFIXES = (".bin", ".pcd", ".ply", ".npy")
 KINDS = "a .bin, .pcd, .ply or .npy scan"
 POINT_BYTES = 16
+IGNORE_MARKS = (255, 0xFFFF)
+"""Train ids often come with 255 or -1 for "unlabeled"."""
 
 
 def read_scan(path: Path | str, columns: int | None = None) -> np.ndarray:
@@ -88,16 +90,21 @@ def read_indices(
     raw = read_labels(path, scan, n_points)
     indices = to_indices(raw, classes)
     unmapped = unmapped_ids(raw, indices, classes)
-    largest_raw_id = max(max(c.raw_ids) for c in classes)
-    if unmapped and raw.max() <= len(classes) < largest_raw_id:
+    if unmapped.difference(IGNORE_MARKS) and _counts_the_classes(raw, classes):
         first = classes[0]
         raise LidarKDError(
             f"{path} holds the ids {sorted(unmapped)}, which no class has, and none above "
-            f"{len(classes)}. These look like train ids, which count the classes. Write raw ids: "
+            f"{len(classes)} but for any that mean 'ignore'. "
+            "These look like train ids, which count the classes. Write raw ids: "
             f"{first.name} is {first.raw_ids[0]}. "
             "For classes of your own, train with `classes` in a config, and give that --model."
         )
     return indices, unmapped
+
+
+def _counts_the_classes(raw: np.ndarray, classes: Classes) -> bool:
+    largest = raw[~np.isin(raw.astype(np.uint16), IGNORE_MARKS)].max(initial=0)
+    return bool(largest <= len(classes) < max(max(c.raw_ids) for c in classes))
 
 
 def write_labels(path: Path, raw_ids: np.ndarray) -> None:

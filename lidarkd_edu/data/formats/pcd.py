@@ -21,7 +21,6 @@ from lidarkd_edu.data.formats.tables import (
     Header,
     check_end,
     parse_rows,
-    read_body,
     read_header,
     text_rows,
 )
@@ -50,7 +49,7 @@ def read_pcd(path: Path) -> np.ndarray:
         check_count(n, path)
         if not n:
             return np.zeros((0, 4), dtype=np.float32)
-        body, data = read_body(path, header), " ".join(entries["data"][:1])
+        body, data = path.read_bytes()[header.size :], " ".join(entries["data"][:1])
         if data == "ascii":
             rows = text_rows(body)
             if len(rows) != n:

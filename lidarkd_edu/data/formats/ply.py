@@ -11,7 +11,6 @@ from lidarkd_edu.data.formats.tables import (
     Header,
     check_end,
     parse_rows,
-    read_body,
     read_header,
     text_rows,
 )
@@ -57,7 +56,7 @@ def read_ply(path: Path) -> np.ndarray:
         if not elements[place].n_rows:
             return np.zeros((0, 4), dtype=np.float32)
         read = _text_fields if form == "ascii" else _binary_fields
-        return from_fields(read(read_body(path, header), elements, place, path), path)
+        return from_fields(read(path.read_bytes()[header.size :], elements, place, path), path)
 
 
 def _elements(header: Header, byte_order: str, path: Path) -> list[Element]:

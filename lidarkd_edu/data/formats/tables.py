@@ -32,10 +32,6 @@ def read_header(path: Path, last_word: str) -> Header:
     return Header([words for line in text.split("\n") if (words := line.split())], end.end())
 
 
-def read_body(path: Path, header: Header) -> bytes:
-    return path.read_bytes()[header.size :]
-
-
 def check_end(body: bytes, end: int, n_points: int, path: Path) -> None:
     """Make sure that binary data stops at byte `end`, but for padding or a final newline."""
     if not end <= len(body) <= end + PADDING or body[end:].strip(b"\0\r\n\t \x1a"):
