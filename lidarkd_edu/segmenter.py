@@ -81,10 +81,10 @@ class Segmenter:
     def __call__(self, points: np.ndarray | Tensor) -> Segmentation:
         """Label points (N, 4): x, y and z (up) in metres, then intensity in any unit, if any."""
         points = _as_scan(points)
-        blueprint = self.student.blueprint
+        lie, blueprint = check_sweep(points.numpy()), self.student.blueprint
         with self._running():
             scan = prepare_scan(
-                points.to(self.device), blueprint.preparation, blueprint.student.grid
+                points.to(self.device), blueprint.preparation, blueprint.student.grid, lie
             )
             if len(scan.points):
                 with self.backend.active():
@@ -140,7 +140,7 @@ def _best(scores: Tensor) -> Tensor:
 
 
 def _as_scan(points: np.ndarray | Tensor) -> Tensor:
-    """Return a checked float32 tensor (N, 4)."""
+    """Return a float32 tensor (N, 4)."""
     if not isinstance(points, Tensor):
         points = np.asarray(points)
     if points.ndim != 2 or points.shape[1] not in (3, 4):
@@ -152,5 +152,4 @@ def _as_scan(points: np.ndarray | Tensor) -> Tensor:
     array = points.detach().float().cpu().numpy() if isinstance(points, Tensor) else points
     # Torch takes only arrays that it may write to, although nothing here does.
     scan = np.require(array, "f4", ["C", "W"]) if array.shape[1] == 4 else from_columns(array.T)
-    check_sweep(scan)
     return torch.from_numpy(scan)

@@ -259,7 +259,7 @@ def test_a_bad_row_of_text_is_shown(points, tmp_path, name, row):
         read(tmp_path, name, content)
 
 
-def test_the_viewpoint_is_given_and_moves_no_point(points, tmp_path):
+def test_the_viewpoint_is_given(points, tmp_path):
     for line, pose in [("1e+01 0 -2 0 0 0 1", [10, 0, -2, 0, 0, 0, 1]), (None, np.eye(7)[3])]:
         content = edited(pcd(records(points)), VIEWPOINT=line)
         assert np.array_equal(read(tmp_path, "a.pcd", content), points)

@@ -10,6 +10,8 @@ from lidarkd_edu.config import GridConfig, PreparationConfig
 from lidarkd_edu.data.classes import UNLABELED
 from lidarkd_edu.data.ground import fit_ground, ghosts, own_vehicle
 from lidarkd_edu.data.planes import levelling, normal_of
+from lidarkd_edu.data.scene import HEADROOM
+from lidarkd_edu.data.survey import Survey, survey
 from lidarkd_edu.data.thinning import representatives
 
 REACH = 80.0
@@ -58,14 +60,24 @@ def prepare(points: Tensor, config: PreparationConfig) -> tuple[Tensor, Tensor]:
 
 
 def prepare_scan(
-    points: Tensor, config: PreparationConfig, grid: GridConfig | None = None
+    points: Tensor,
+    config: PreparationConfig,
+    grid: GridConfig | None = None,
+    lie: Survey | None = None,
 ) -> Prepared:
-    """Like `prepare`, with the way back to every point. A `grid` may reach beyond REACH."""
+    """Like `prepare`, with the way back to every point. A `grid` may reach beyond REACH.
+
+    `lie` is the survey of these points, if the caller has made it already.
+    """
+    lie = lie or survey(points.detach().float().cpu().numpy())
     columns = points.T.float().contiguous()
     size = columns[:3].abs().sum(0)
-    xyz = columns[:3].where((size > 0) & (size < NOWHERE), NOWHERE)  # NaN fails both.
+    xyz = _moved(columns[:3], lie.up, lie.sensor) if lie.moves else columns[:3]
+    xyz = xyz.where((size > 0) & (size < NOWHERE), NOWHERE)  # NaN fails both.
 
-    plane = fit_ground(xyz[0], xyz[1], xyz[2], config.ground_radius)
+    # A ceiling is as flat as a floor, and a sensor that looks up sees more of it.
+    x, y, z = xyz if lie.floor is None else xyz.where(xyz[2] < lie.floor + HEADROOM / 2, NOWHERE)
+    plane = fit_ground(x, y, z, config.ground_radius)
     up = normal_of(plane)
     # Turned about where KITTI's sensor would be, so that the origin's own height cannot matter.
     xyz = _moved(xyz, up, np.array([0, 0, plane[2] + config.sensor_height / up[2]]))

@@ -5,30 +5,36 @@ A network labels any cloud at all, and its nonsense looks plausible.
 
 import numpy as np
 
+from lidarkd_edu.data.planes import levelling, thinnest_direction
+from lidarkd_edu.data.survey import LONG_RANGE, SCRAP, Survey, glance, survey
 from lidarkd_edu.errors import LidarKDError
 
-FEW_POINTS, ENOUGH_POINTS = 200, 4000
-"""Fewer points than the first say too little to judge by. More than the second are not needed."""
+FEW_POINTS = 200
+"""Fewer points say too little to judge by."""
+MAX_OFFSET = 4.0
+"""Metres. A car's own frame has its origin this near to the sensor. A further one is a map's."""
 
 
-def check_sweep(points: np.ndarray, source: object = "The cloud") -> None:
-    """Raise an error that names `source` and the cause, if points (N, ≥3) cannot be a sweep."""
-    # An odd step cannot keep hitting the same few beams of a sensor.
-    xyz = points[:: len(points) // ENOUGH_POINTS | 1, :3].astype(float)
-    xyz = xyz[np.isfinite(xyz).all(1) & xyz.any(1)]
-    if len(xyz) >= FEW_POINTS and (fault := _fault(xyz)):
-        raise LidarKDError(f"{source} cannot be a sweep in metres around its sensor. {fault}")
+def check_sweep(points: np.ndarray, source: object = "The cloud") -> Survey:
+    """Return how points (N, ≥3) lie, or raise an error that names `source` and what is wrong."""
+    xyz = glance(points)
+    fault = _misplaced(xyz) if len(xyz) >= FEW_POINTS else None
+    if not fault:
+        found = survey(points)
+        fault = _misshapen(xyz, found) if len(xyz) >= FEW_POINTS else None
+        if not fault:
+            return found
+    raise LidarKDError(f"{source} cannot be a sweep in metres around its sensor. {fault}")
 
 
-def _fault(xyz: np.ndarray) -> str | None:
-    xy, z = xyz[:, :2], xyz[:, 2]
-    low, centre, high = np.quantile(xyz, [0.1, 0.5, 0.9], axis=0)
-    spread = high - low
+def _misplaced(xyz: np.ndarray) -> str | None:
+    """The faults that are so gross that there is no pose to look for."""
+    xy, centre = xyz[:, :2], np.median(xyz[:, :2], axis=0)
     typical, far = np.quantile(np.hypot(*xy.T), [0.5, 0.9])
-    offset, radius = np.hypot(*centre[:2]), np.median(np.hypot(*(xy - centre[:2]).T))
-    scrap = len(xyz) < 1000  # Part of one ring may lie anywhere.
+    offset, radius = np.hypot(*centre), np.median(np.hypot(*(xy - centre).T))
     # A sensor that looks only ahead is off centre too, but sees nothing beside or behind it.
-    looks_ahead = offset < 60 and (scrap or (xy @ centre[:2] < 0).mean() < 0.001)
+    # And part of one ring may lie anywhere.
+    looks_ahead = offset < 60 and (len(xyz) < SCRAP or (xy @ centre < 0).mean() < 0.001)
     if offset > max(15, 1.5 * radius) and not looks_ahead:
         return (
             f"Its points lie around x = {centre[0]:.0f}, y = {centre[1]:.0f}, as in a map's frame. "
@@ -41,24 +47,36 @@ def _fault(xyz: np.ndarray) -> str | None:
         )
     if far < 1.5:
         return f"Nearly all of its points are within {far:.2g} of the origin. Scale them to metres."
-    if not z.any():
+    if not xyz[:, 2].any():
         return "Every z is 0, as from a 2D scanner. Give the points of a 3D sensor."
-    if spread[2] > max(8, 3 * spread[:2].min()):
-        return "It is flat along x or y, as in a camera's frame. Turn it so that z points up."
-    if not scrap and far > 8 and centre[2] > 0 and _hangs_from_its_ground(xyz):
-        return "Its ground is above all else. Turn it so that z points up."
     return None
 
 
-def _hangs_from_its_ground(xyz: np.ndarray) -> bool:
-    """Whether the flat parts lie above the sensor, and the rest reaches down from them."""
-    z, (i, j) = xyz[:, 2], (xyz[:, :2].T // 2).clip(-50, 49).astype(int) + 50
-    cell, top, bottom = 100 * i + j, np.full(100**2, -np.inf), np.full(100**2, np.inf)
-    np.maximum.at(top, cell, z)
-    np.minimum.at(bottom, cell, z)
-    flat = (top - bottom)[cell] < 0.3
-    if flat.mean() < 0.05:
+def _misshapen(xyz: np.ndarray, found: Survey) -> str | None:
+    """The faults that a survey shows, and that no move would put right for certain."""
+    if _is_on_its_side(xyz @ levelling(found.up).T if found.moves else xyz):
+        return "It is flat along x or y, as in a camera's frame. Turn it so that z points up."
+    if found.upside_down:
+        return "Its ground is above all else. Turn it so that z points up."
+    if found.giant_height:
+        return (
+            f"Its sensor is {found.giant_height:.1f} over the ground and sees further than "
+            f"{LONG_RANGE:.0f}, as in feet. Scale it to metres. If it is in metres, leave out "
+            "the points beyond 80 m, which get no label in any case."
+        )
+    if np.hypot(*found.sensor[:2]) > MAX_OFFSET:
+        return (
+            f"Its sensor was near x = {found.sensor[0]:.1f}, y = {found.sensor[1]:.1f}, as in a "
+            "map's frame. Move the points so that the sensor is at the origin, or state its pose "
+            "in a PCD's VIEWPOINT."
+        )
+    return None
+
+
+def _is_on_its_side(xyz: np.ndarray) -> bool:
+    """Whether points (N, 3) are tall, and far thinner along some direction that is about level."""
+    tall = np.ptp(np.quantile(xyz[:, 2], [0.1, 0.9]))
+    if tall < 8:
         return False
-    level = np.median(z[flat])
-    above, below = (z > level + 0.7).mean(), (z < level - 0.7).mean()
-    return level > 0.3 and below > max(0.1, 2 * above)
+    across = xyz @ np.column_stack([np.eye(3)[:, :2], thinnest_direction(xyz)])
+    return bool(tall > 3 * np.ptp(np.quantile(across, [0.1, 0.9], axis=0), axis=0).min())

@@ -14,6 +14,7 @@ from lidarkd_edu.data.formats.points import (
     bad_header,
     check_count,
     cut_short,
+    from_columns,
     from_fields,
     reading,
 )
@@ -24,6 +25,7 @@ from lidarkd_edu.data.formats.tables import (
     read_header,
     text_rows,
 )
+from lidarkd_edu.data.viewpoint import in_sensor_frame
 
 MAX_VALUES = 4096
 """For each point. PCL's longest descriptor has 1,980."""
@@ -41,7 +43,7 @@ class Field(NamedTuple):
 
 
 def read_pcd(path: Path) -> np.ndarray:
-    """Read the points as they are stored: VIEWPOINT does not move them."""
+    """Read the points in their sensor's frame, if VIEWPOINT says where that is."""
     with reading(path, "PCD"):
         header = read_header(path, "DATA")
         entries = _entries(header)
@@ -65,7 +67,12 @@ def read_pcd(path: Path) -> np.ndarray:
             raise bad_header(path, f"DATA {data}, not ascii, binary or binary_compressed")
         # A field of several values is a descriptor or a gap, never a coordinate or an intensity.
         names = [f.name if f.n_values == 1 else GAP for f in fields for _ in range(f.n_values)]
-        return from_fields(dict(zip(names, columns, strict=True)), path)
+        by_name = dict(zip(names, columns, strict=True))
+        pose = read_viewpoint(path)
+        if np.array_equal(pose, NO_VIEWPOINT):
+            return from_fields(by_name, path)
+        # A map's coordinates need float64 until the sensor's place is taken from them.
+        return from_columns(in_sensor_frame(from_fields(by_name, path, float), pose, path).T)
 
 
 def read_viewpoint(path: Path) -> np.ndarray:

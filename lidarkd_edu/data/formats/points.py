@@ -58,16 +58,20 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         ) from None
 
 
-def from_columns(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+def from_columns(
+    columns: Sequence[np.ndarray] | np.ndarray, dtype: type = np.float32
+) -> np.ndarray:
     """Stack x, y, z and perhaps intensity, (N,) each. With no intensity, that is 0."""
-    points = np.zeros((len(columns[0]), 4), dtype=np.float32)
+    points: np.ndarray = np.zeros((len(columns[0]), 4), dtype=dtype)
     with np.errstate(over="ignore", invalid="ignore"):  # What overflows has no return.
         for index, column in enumerate(columns[:4]):
             points[:, index] = column
     return points
 
 
-def from_fields(fields: Mapping[str, np.ndarray], path: Path) -> np.ndarray:
+def from_fields(
+    fields: Mapping[str, np.ndarray], path: Path, dtype: type = np.float32
+) -> np.ndarray:
     """Pick the columns by name, whatever their order, type and letter case."""
     # CloudCompare puts "scalar_" before the names of its fields.
     named = {name.lower().replace("scalar_", ""): values for name, values in fields.items()}
@@ -78,7 +82,7 @@ def from_fields(fields: Mapping[str, np.ndarray], path: Path) -> np.ndarray:
     if len(columns) > 1:  # A driver fills the fields that its sensor lacks with one value.
         has_return = np.isfinite(xyz).all(0) & np.any(xyz, axis=0)
         columns.sort(key=lambda column: not _varies(column[has_return]))
-    return from_columns([*xyz, *columns[:1]])
+    return from_columns([*xyz, *columns[:1]], dtype)
 
 
 def _intensity_names(fields: Mapping[str, np.ndarray], n_points: int) -> list[str]:
