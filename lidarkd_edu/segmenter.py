@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass
 from math import cos, sin
 from pathlib import Path
@@ -58,6 +59,9 @@ class Segmenter:
         self.backend = choose_backend(
             engine, segments, self.device, training=False, precision=precision, wide=wide
         )
+        here = torch.empty(0, device=self.device).device  # "cuda" gains its number.
+        if student.training and next(student.parameters()).device != here:
+            student = deepcopy(student)  # Moving it would take it from its optimiser's device.
         self.student = student.to(self.device)
 
     @classmethod
@@ -89,8 +93,8 @@ class Segmenter:
             if len(scan.points):
                 with self.backend.active():
                     best = self._decide(scan.points) if self.votes == 1 else self._vote(scan.points)
-                # Row -1 reads the value that is padded on.
-                indices = F.pad(best, (0, 1), value=UNLABELED)[scan.row].cpu().numpy()
+                best = F.pad(best, (1, 0), value=UNLABELED)  # For row -1.
+                indices = best.index_select(0, scan.row + 1).cpu().numpy()
             else:
                 indices = np.full(len(points), UNLABELED)
         if (indices == NOT_FINITE).any():

@@ -60,10 +60,12 @@ def _returns(directions, distance):
     return np.c_[(directions[:, seen] * noisy).T, np.ones(seen.sum())].astype("f4")
 
 
-def street(directions, height=1.73, seed=0):
-    """A simulated street (N, 4), from a sensor at this height."""
+def street(directions, height=1.73, seed=0, pitch=0):
+    """A simulated street (N, 4), in the frame of a sensor at this height that looks down so far."""
     rng = np.random.default_rng(seed)
-    distance, _ = cast(build_street(rng), np.array([0, 0, height - 1.73]), directions, rng)
+    tilt = Rotation.from_euler("y", -pitch, degrees=True).as_matrix()
+    shapes = [shape.moved(tilt, tilt @ [0, 0, 1.73 - height]) for shape in build_street(rng)]
+    distance, _ = cast(shapes, np.zeros(3), directions, rng)
     return _returns(directions, distance)
 
 

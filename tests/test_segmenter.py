@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from lidarkd_edu import LidarKDError, Segmenter
 from lidarkd_edu.data.scan_files import read_scan
 from lidarkd_edu.data.tree import find_frames
 from lidarkd_edu.evaluation import score_model
-from lidarkd_edu.student import SHIPPED
+from lidarkd_edu.student import SHIPPED, Student
 
 
 @pytest.fixture(scope="module")
@@ -112,3 +113,21 @@ def test_segmenting_imports_nothing_heavy():
         "assert not {'timm', 'plotly', 'matplotlib', 'torch._dynamo'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("votes", [1, 2])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_scores_that_are_not_finite_never_become_labels(points, votes, value):
+    segmenter = Segmenter.load(device="cpu", votes=votes)
+    segmenter.student.head.bias.data[3] = value
+    with pytest.raises(LidarKDError, match=r"NaN or infinite.*--precision float32"):
+        segmenter(points[::10])
+
+
+def test_a_student_in_training_stays_in_training(points, labels):
+    student = Student.load().train()
+    student.describe.eval()  # A part that its trainer has frozen.
+    modes, before = [m.training for m in student.modules()], deepcopy(student.state_dict())
+    assert np.array_equal(Segmenter(student, "cpu")(points).labels, labels)
+    assert [m.training for m in student.modules()] == modes
+    torch.testing.assert_close(student.state_dict(), before, atol=0, rtol=0)

@@ -49,7 +49,7 @@ def fit_ground(x: Tensor, y: Tensor, z: Tensor, radius: float) -> np.ndarray:
         top, minus_bottom = extents(column, z, n + 2).cpu().numpy()[:, 1:-1, 1:-1].reshape(2, -1)
         occupied = np.isfinite(top)
         span = (top + minus_bottom)[occupied].astype(float)
-        bare = 0.01 + 1 / (1 + (span / FLAT) ** 4)  # Under a ceiling, no column is bare.
+        bare = 0.01 + 1 / (1 + (span / FLAT) ** 4)  # In a wood, no column may be bare.
         return fit_plane(np.column_stack([centres, -minus_bottom])[occupied], bare)
 
     plane = fit(column, z)

@@ -10,7 +10,6 @@ from lidarkd_edu.config import GridConfig, PreparationConfig
 from lidarkd_edu.data.classes import UNLABELED
 from lidarkd_edu.data.ground import fit_ground, ghosts, own_vehicle
 from lidarkd_edu.data.planes import levelling, normal_of
-from lidarkd_edu.data.scene import HEADROOM
 from lidarkd_edu.data.survey import Survey, survey
 from lidarkd_edu.data.thinning import representatives
 
@@ -18,8 +17,8 @@ REACH = 80.0
 """Metres. KITTI's sensor sees no further, so a student knows nothing of what lies beyond."""
 NOWHERE = 1e7
 """Points with no return wait at this coordinate, out of reach, until all unwanted ones go."""
-ROOFS = (2.1, 4.0)
-"""Metres. A vehicle is taken to be as high as its sensor, within these limits."""
+ROOFS, INDOOR_ROOFS = (2.1, 4.0), (1.5, 4.0)
+"""Metres. A vehicle is taken to be as high as its sensor, within limits that spare a ceiling."""
 MAX_INTENSITY = 3.5
 """Times the mean, and about KITTI's brightest. Retroreflectors can be thousands of times that."""
 OFF_SCALE = 8.0
@@ -75,16 +74,17 @@ def prepare_scan(
     xyz = _moved(columns[:3], lie.up, lie.sensor) if lie.moves else columns[:3]
     xyz = xyz.where((size > 0) & (size < NOWHERE), NOWHERE)  # NaN fails both.
 
-    # A ceiling is as flat as a floor, and a sensor that looks up sees more of it.
-    x, y, z = xyz if lie.floor is None else xyz.where(xyz[2] < lie.floor + HEADROOM / 2, NOWHERE)
-    plane = fit_ground(x, y, z, config.ground_radius)
+    # Indoors, the lowest point of a column may be the ceiling's, so the survey knows better.
+    x, y, z = xyz
+    plane = fit_ground(x, y, z, config.ground_radius) if lie.floor is None else lie.floor
     up = normal_of(plane)
     # Turned about where KITTI's sensor would be, so that the origin's own height cannot matter.
     xyz = _moved(xyz, up, np.array([0, 0, plane[2] + config.sensor_height / up[2]]))
 
     xy, rho, height = xyz[:2], torch.hypot(xyz[0], xyz[1]), xyz[2] + config.sensor_height
     unknown = torch.maximum(rho, height.abs()) > max(REACH, grid.hi[0] if grid else 0)
-    unknown |= own_vehicle(xy, rho, height, roof=float(np.clip(-plane[2], *ROOFS)))
+    roof = np.clip(-plane[2], *(ROOFS if lie.floor is None else INDOOR_ROOFS))
+    unknown |= own_vehicle(xy, rho, height, float(roof))
     unknown |= ghosts(xy, height)
 
     representative = representatives(xyz, rho, unknown).masked_fill_(unknown, 0)

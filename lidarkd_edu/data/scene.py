@@ -12,9 +12,11 @@ from lidarkd_edu.data.planes import (
 )
 from lidarkd_edu.data.viewpoint import (
     CLEARLY,
+    LOPSIDED,
     ORIGIN,
     RINGED,
     SECTOR,
+    SIDEWAYS,
     climb,
     evenness,
     peaks_at_origin,
@@ -29,6 +31,8 @@ VEHICLE_HEIGHTS = (0.7, 3.2)
 """Metres. A sensor on a vehicle is between these."""
 HEADROOM = 1.8
 """Metres. A ceiling is at least this far over its floor."""
+SHARP = 2.2
+"""The ring contrast that it takes to put a sensor anywhere but in its usual place."""
 SURFACE = 0.04
 """A floor or a ceiling has at least this share of a scan's area."""
 
@@ -76,25 +80,28 @@ class Scene:
     def place_by_rings(self) -> np.ndarray | None:
         """The place that the rings point to, if there are any. The usual one wins a close call."""
         upright = is_on_a_vehicle(self.height(ORIGIN)) and not self.seems_to_hang
-        if upright and peaks_at_origin(self._rings):
+        if upright and peaks_at_origin(self._rings, self.xyz):
             return ORIGIN
 
         def promise(place: np.ndarray) -> float:
             return self._rings(place) * evenness(self.xyz - place) ** 2
 
-        # A sensor that looks only ahead is far from the centre, but near the densest part.
+        # A sensor that looks only ahead is far from the centre, but beside the densest part.
         _, first, count = np.unique(_squares(self.xyz), return_index=True, return_counts=True)
-        places = (ORIGIN, self.centre, self.xyz[first[count.argmax()]])
+        beside = self.xyz[first[count.argmax()]] + 2.5 * SIDEWAYS
         heights = np.r_[HEIGHTS, np.negative(HEIGHTS)] if self.may_hang else HEIGHTS
         usual = self.usual_place()
-        found = max([usual, *(self.at_height(p, h) for p in places for h in heights)], key=promise)
-        if self._rings(found) < CLEARLY:
+        starts = [self.at_height(p, h) for p in (ORIGIN, self.centre) for h in heights]
+        starts += [self.at_height(p, self.height(usual)) for p in beside]
+        best = sorted([usual, *starts], key=promise)[-2:]
+        if max(map(self._rings, best)) < CLEARLY:
             return None
-        found = climb(promise, found, np.diag([2.0, 2.0, 0.8]))  # Height is the narrower peak.
+        steps = np.diag([2.0, 2.0, 0.8])  # Height is the narrower peak.
+        found = max((climb(promise, start, steps) for start in best), key=promise)
         # Part of a scan shows short arcs from other places too, but long ones only from its own.
         sharper = all(
-            self._rings(found, sector) > CLEARLY * self._rings(usual, sector)
-            for sector in (SECTOR, 5 * SECTOR)
+            self._rings(found, sector) > max(CLEARLY * self._rings(usual, sector), least)
+            for sector, least in ((SECTOR, SHARP), (5 * SECTOR, RINGED))
         )
         as_even = evenness(self.xyz - found) > evenness(self.xyz - usual) - 0.02
         place = found if sharper and as_even else usual
@@ -103,7 +110,7 @@ class Scene:
     def place_by_density(self) -> np.ndarray:
         """The usual place, unless the points lie evenly round their centre and not round that."""
         usual = self.usual_place()
-        if evenness(self.xyz - self.centre) > 0.9 and evenness(self.xyz - usual) < 0.8:
+        if evenness(self.xyz - self.centre) > 0.9 and evenness(self.xyz - usual) < LOPSIDED:
             return self.at_height(self.centre, self.height(usual))
         return usual
 
@@ -124,12 +131,11 @@ class Scene:
             other, share = find_floor(beyond * [1, 1, -side])
             planes = (other, self.plane) if side < 0 else (self.plane, -other)
             over_floor, over_ceiling = (height_over(plane, -self.centre) for plane in planes)
-            low, high = (
-                np.unique(_squares(centred[np.abs(height_over(plane, centred)) < ON_PLANE]))
-                for plane in planes
-            )
+            on_planes = [centred[np.abs(height_over(p, centred)) < ON_PLANE] for p in planes]
+            low, high = (np.unique(_squares(xyz)) for xyz in on_planes)
             covered = len(np.intersect1d(low, high)) > min(len(low), len(high)) / 2
-            if share > 2 * SURFACE and (covered or over_floor > -ON_PLANE > over_ceiling):
+            large = share > 2 * SURFACE and min(map(len, on_planes)) > SURFACE / 2 * len(centred)
+            if large and (covered or over_floor > -ON_PLANE > over_ceiling):
                 return planes[0]
         return None
 

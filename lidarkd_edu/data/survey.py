@@ -26,6 +26,8 @@ GLANCE, SCRAP = 2000, 1000
 """So many points show that a scan is plain. Fewer than the second tell nothing of its pose."""
 NEAR = 1.2
 """Metres. A moving sensor covers this in one sweep, so an origin that near is taken for its own."""
+LOW_ROOM = 2.5
+"""Metres. A room whose floor is out of view is taken to be at least this high."""
 LONG_RANGE = 130.0
 """Few sensors that are higher than a vehicle see much beyond this, in metres. Most do in feet."""
 
@@ -38,8 +40,8 @@ class Survey:
     """(3,): the ground's normal, to within a few degrees."""
     sensor: np.ndarray = field(default_factory=lambda: np.zeros(3))
     """(3,): the sensor's place. In a level cloud its z may be any."""
-    floor: float | None = None
-    """Indoors, the floor's z, once the cloud is moved to `sensor` and levelled."""
+    floor: np.ndarray | None = None
+    """(3,): indoors, the floor's plane, once the cloud is moved to `sensor` and levelled."""
     upside_down: bool = False
     giant_height: float | None = None
     """The sensor's height, if that and the scene are too large to be in metres."""
@@ -68,19 +70,20 @@ def survey(points: np.ndarray) -> Survey:
         hangs = scene.seems_to_hang and scene.height(sensor) < 0
     around, height = scene.xyz - sensor, scene.height(sensor)
 
-    floor = sensor[2] - height if scene.indoors else None
-    if hangs and _is_room(around, -height):
-        floor, hangs = np.quantile(scene.xyz[:, 2], 0.01), False
+    room = hangs and _is_room(around, scene.plane)
     giant = _is_giant(around, height, scene.height(ORIGIN))
 
     # Rings place a sensor only to some decimetres, so the stored frame stays if it is that near.
     if np.hypot(*(sensor - scene.usual_place())[:2]) < NEAR:
         sensor = scene.usual_place() if scene.tilted else ORIGIN
+    floor = np.r_[scene.plane[:2], -scene.height(sensor)]
+    if room:  # That plane is the ceiling. The floor is no higher than the walls end.
+        floor[2] += min(np.quantile(height_over(floor, scene.xyz - sensor), 0.002), -LOW_ROOM)
     return Survey(
         up=scene.turn[2],
         sensor=sensor @ scene.turn,
-        floor=None if floor is None else float(floor - sensor[2]),
-        upside_down=bool(hangs),
+        floor=floor if room or scene.indoors else None,
+        upside_down=bool(hangs and not room),
         giant_height=height if giant else None,
     )
 
@@ -107,7 +110,7 @@ def _has_rings_round_origin(points: np.ndarray) -> bool:
     # Drawn at random, because a regular step never takes two neighbours on a ring.
     drawn = np.random.default_rng(0).choice(len(points), min(len(points), 2 * GLANCE), False)
     xyz = returns_of(points[drawn])
-    return peaks_at_origin(lambda place: ring_contrast(xyz - place))
+    return peaks_at_origin(lambda place: ring_contrast(xyz - place), xyz)
 
 
 def _is_giant(xyz: np.ndarray, height: float, origin_height: float) -> bool:
@@ -118,15 +121,12 @@ def _is_giant(xyz: np.ndarray, height: float, origin_height: float) -> bool:
     return bool(height > highest and far > LONG_RANGE and not is_on_a_vehicle(origin_height))
 
 
-def _is_room(xyz: np.ndarray, ceiling: float) -> bool:
-    """Whether points (N, 3) under a plane at z = `ceiling` are a room whose floor is out of view.
+def _is_room(xyz: np.ndarray, plane: np.ndarray) -> bool:
+    """Whether points (N, 3) round a sensor under a `plane` (3,) are a room with no floor in view.
 
-    That takes a small room, or a sensor that looks steeply up and sees walls all round or none.
-    A street that is upside down is large and open, and hangs deeper than a floor could be.
+    That takes a small room, or a sensor that looks steeply up and sees nothing deeper than a floor
+    would be. A street that is upside down is large, and its houses and trees hang far down.
     """
-    rho, z = np.hypot(xyz[:, 0], xyz[:, 1]), xyz[:, 2]
-    walls = xyz[z < ceiling / 2]
-    sectors = len(np.unique(np.floor(np.arctan2(walls[:, 1], walls[:, 0]) / np.radians(10))))
-    looks_up = ((z > 0.85 * rho) & (z > ceiling - 0.5)).mean() > 0.05
-    enclosed = (sectors >= 27 or len(walls) < 0.01 * len(xyz)) and np.quantile(z, 0.002) > -3
-    return bool(np.quantile(rho, 0.9) < 8 or (looks_up and enclosed))
+    rho, z = np.hypot(xyz[:, 0], xyz[:, 1]), height_over(plane * [1, 1, 0], xyz)
+    looks_up = (z > 0.85 * rho).mean() > 0.05
+    return bool(np.quantile(rho, 0.9) < 8 or (looks_up and np.quantile(z, 0.002) > -3))

@@ -15,11 +15,14 @@ TELLING = (0.03, 0.7)
 from straight above, so only points between these count."""
 RINGED, CLEARLY = 1.7, 1.1
 """A contrast over the first means rings. One viewpoint beats another by the second factor."""
+LOPSIDED = 0.8
+"""Points that are less even than this are not seen from their sensor."""
 COARSEST = 0.02
 """Metres. Coordinates that are rounded further than a sensor's own noise have lost the kerbs."""
 SAMPLE = 8000
 """So many points say all that there is to say about a scan's pose."""
 ORIGIN = np.zeros(3)
+SIDEWAYS = np.array([[2, 0, 0], [-2, 0, 0], [0, 2, 0], [0, -2, 0]])
 
 Score = Callable[[np.ndarray], float]
 """Rates a place (3,) as the sensor's."""
@@ -52,9 +55,11 @@ def ring_contrast(xyz: np.ndarray, sector: float = SECTOR) -> float:
     telling = (np.abs(elevation) > TELLING[0]) & (np.abs(elevation) < TELLING[1])
     key = np.sort((4 * part + elevation)[telling])
     itself = np.arange(1, len(key) + 1)
-    close, around = (np.searchsorted(key, key + width) - itself for width in (RING, 8 * RING))
-    # The 20 keeps a handful of points from passing for rings.
-    return 8 * float((close / np.maximum(around, 1)).sum() / (np.count_nonzero(around) + 20))
+    widths = (RING, 8 * RING, 128 * RING)
+    close, around, beyond = (np.searchsorted(key, key + width) - itself for width in widths)
+    # A small patch, seen from the side, is a thin band too. A ring has others beyond it.
+    share = np.where(beyond > 1.5 * around, close / np.maximum(around, 1), 1 / 8)
+    return 8 * float(share[around > 0].sum() / max(np.count_nonzero(around), len(xyz) / 8, 1))
 
 
 def evenness(xyz: np.ndarray) -> float:
@@ -67,10 +72,9 @@ def evenness(xyz: np.ndarray) -> float:
     return float(np.exp(-share @ np.log(share)) / len(share))
 
 
-def peaks_at_origin(rings: Score) -> bool:
-    """Whether there are rings round the origin, and sharper ones than a few steps to each side."""
-    around = 2 * np.array([[1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]])
-    return rings(ORIGIN) > max(RINGED, *map(rings, around))
+def peaks_at_origin(rings: Score, xyz: np.ndarray) -> bool:
+    """Whether points (N, 3) lie round the origin, on sharper rings than from a few steps aside."""
+    return evenness(xyz) > LOPSIDED and rings(ORIGIN) > max(RINGED, *map(rings, SIDEWAYS))
 
 
 def climb(score: Score, start: np.ndarray, steps: np.ndarray) -> np.ndarray:
