@@ -5,6 +5,6 @@ from typing import Literal
 Preset = Literal["tiny", "laptop", "gpu-small", "paper"]
 Teachers = Literal["both", "image", "sequence", "none"]
 Split = Literal["train", "valid", "test"]
-Engine = Literal["auto", "torch", "spconv"]
+Engine = Literal["auto", "torch", "triton", "spconv"]
 Segments = Literal["torch", "torch-scatter"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]

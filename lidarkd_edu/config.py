@@ -157,13 +157,15 @@ class AugmentationConfig(Section):
     """The share of samples that get LaserMix or PolarMix."""
     paste: NonNegativeInt = 0
     """How many rare objects to paste into each sample."""
+    survey_scans: PositiveInt = 64
+    """Those objects, and how common each class is, are taken from so many scans, evenly spaced."""
     simulated_scans: NonNegativeInt = 0
     simulated_share: Fraction = 0.0
     """So many simulated scans lend objects to pasting, and make up this share of the samples."""
     distort: bool = False
     """Vary slopes, heights and each class's intensity, for long runs on few places."""
     other_sensors: Fraction = 0.0
-    """The share of samples that get fewer beams, and other intensities or none."""
+    """The share of samples that get other beams, other intensities or none, or a lower mount."""
     scale: float = Field(default=0.05, ge=0, lt=1)
     intensity: float = Field(default=0.1, ge=0, lt=1)
     """Sizes and intensities change by up to these shares."""
@@ -281,11 +283,31 @@ def _apply(settings: dict[str, Any], file: Path | str | None, changes: dict[str,
         raise LidarKDError(f"{file or 'The settings'}: mend {where}: {cause}") from None
 
 
+class _Loader(yaml.SafeLoader):
+    """YAML forbids a key that stands twice, but PyYAML would silently keep the last."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        lines: dict[str, int] = {}
+        for key, _ in node.value:
+            name, line = str(key.value), key.start_mark.line + 1
+            if name in lines:
+                raise _RepeatedKeyError(f"'{name}' twice, in lines {lines[name]} and {line}")
+            lines[name] = line
+        return node
+
+
+class _RepeatedKeyError(Exception):
+    pass
+
+
 def _read_yaml(path: Path) -> dict[str, Any]:
     try:
-        settings = yaml.safe_load(path.read_bytes())
+        settings = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
         raise LidarKDError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    except _RepeatedKeyError as error:
+        raise LidarKDError(f"{path} has {error}. Keep one, with all its settings.") from None
     except yaml.YAMLError as error:
         raise LidarKDError(
             f"{path} is not valid YAML, which takes no tabs or no-break spaces. Mend this: {error}"

@@ -55,8 +55,9 @@ def lovasz(logits: Tensor, labels: Tensor) -> Tensor:
 def _falling_order(e: Tensor) -> Tensor:
     """Argsort each row of e (K, N), whose values lie in [0, 1], from the largest down."""
     # Torch sorts one flat list of integers by radix, several times faster than rows of floats.
-    row = torch.arange(len(e), device=e.device)[:, None]
-    key = row << 25 | ((1 - e.nan_to_num()) * 2**24).long()
+    dtype = torch.int32 if len(e) <= 64 else torch.int64  # Half the bits, half the passes.
+    row = torch.arange(len(e), device=e.device, dtype=dtype)[:, None]
+    key = row << 25 | ((1 - e.nan_to_num()) * 2**24).to(dtype)
     return key.flatten().argsort().view_as(e) - row * e.shape[1]
 
 

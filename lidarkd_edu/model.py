@@ -1,6 +1,8 @@
 """The whole system of Fig. 1 and Fig. 5: a student, two teachers, two fusions and four heads."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +14,15 @@ from lidarkd_edu.curves import Curve, curve
 from lidarkd_edu.fusion import Fusion, MakeFusion, mlp
 from lidarkd_edu.losses import Head
 from lidarkd_edu.pooling import DGridPool, GridPool, Pool, RangeDGridPool
-from lidarkd_edu.serialization import FOUR_CURVES, Patches, cut_patches, quantise, serialize
-from lidarkd_edu.sparse.segments import segment_sum
+from lidarkd_edu.serialization import (
+    FOUR_CURVES,
+    Patches,
+    count_by_scan,
+    cut_patches,
+    quantise,
+    serialize,
+)
+from lidarkd_edu.sparse.segments import segment_max, segment_sum
 from lidarkd_edu.student import Blueprint, Student
 
 POOLS: dict[str, Pool] = {"grid": GridPool, "dynamic": DGridPool, "dynamic-range": RangeDGridPool}
@@ -74,21 +83,34 @@ class Teaching(nn.Module):
         return [*heads, Head("fused", P_fused, labels, weight, voxel, teaches)]
 
 
+@dataclass(frozen=True)
 class View:
-    """The points of a batch that the teachers see, and their order for fusion."""
+    """The M points of a batch that the teachers see, and their order for fusion."""
 
-    def __init__(self, batch: Batch, config: Config, fusion_curve: Curve) -> None:
-        self.points = _choose_points(batch, config.fusion)
-        self.batch = batch = batch.take(self.points)
-        self.pairs = batch.paired.nonzero()[:, 0]
-        self.patch_size = config.fusion.patch_size
-        q = quantise(batch.points[:, :3], batch.scan, batch.n_scans, config.sequence.grid_size)
-        self.codes = serialize(q, batch.scan, fusion_curve)
+    batch: Batch
+    codes: Tensor
+    """(M,): each point's place along the curve."""
+    patch_size: int
+
+    @cached_property
+    def pairs(self) -> Tensor:
+        """The points that have a pixel."""
+        return self.batch.paired.nonzero()[:, 0]
+
+    def take(self, index: Tensor) -> "View":
+        """Keep the points `index`, given in rising order."""
+        return View(self.batch.take(index), self.codes[index], self.patch_size)
 
     def patches(self, among: Tensor | slice = slice(None)) -> Patches:
         """Cut these points, or only those `among` them, into patches along the curve."""
-        counts = self.batch.scan[among].bincount().tolist()
+        counts = count_by_scan(self.batch.scan[among], self.batch.n_scans)
         return cut_patches(self.codes[among].argsort(stable=True), counts, self.patch_size)
+
+
+def _one_in_each_voxel(voxel: Tensor, n_voxels: int, paired: Tensor) -> Tensor:
+    """Choose one of each voxel's points, a paired one if there is any. Both inputs are (M,)."""
+    rank = torch.arange(len(voxel), device=voxel.device) + len(voxel) * paired
+    return (segment_max(rank, voxel, n_voxels)[voxel] == rank).nonzero()[:, 0]
 
 
 def _choose_points(batch: Batch, config: FusionConfig) -> Tensor:
@@ -103,11 +125,10 @@ def _choose_points(batch: Batch, config: FusionConfig) -> Tensor:
 
 
 def majority(labels: Tensor, voxel: Tensor, n_voxels: int, n_classes: int) -> Tensor:
-    """Return G_v (V,): each voxel's commonest label. Unlabeled votes too, and wins ties."""
+    """Return G_v (V,): each voxel's commonest label, or -1 if none of its points has one."""
     ballot = voxel * (n_classes + 1) + labels + 1
-    votes = segment_sum(
-        torch.ones_like(ballot, dtype=torch.int32), ballot, n_voxels * (n_classes + 1)
-    )
+    # Only labels vote, or a single click would lose to the unlabeled points around it.
+    votes = segment_sum((labels >= 0).int(), ballot, n_voxels * (n_classes + 1))
     return votes.view(n_voxels, -1).max(1).indices - 1
 
 
@@ -157,7 +178,8 @@ class LidarKD(nn.Module):
         scales, finest_voxel = self.student.features(batch)
         F_r = F_s = None
         if self.teaching:
-            view = View(batch, self.config, self.fusion_curve)
+            points = _choose_points(batch, self.config.fusion)
+            view = self._view(batch.take(points))
             if self.image and len(view.pairs):
                 F_r = self.image(view.batch.take(view.pairs))
             if self.sequence:
@@ -171,8 +193,24 @@ class LidarKD(nn.Module):
             student = Head("student", head(F_v, voxels), G_v, self.config.loss.lambda_v)
             teachers = []
             if self.teaching:
-                voxel = voxel[view.points]
-                F_v = F_v.index_select(0, voxel)
-                teachers = self.teaching[s](F_r and F_r[s], F_s and F_s[s], F_v, view, voxel)
+                teachers = self._teach(s, F_r and F_r[s], F_s and F_s[s], F_v, view, voxel[points])
             results.append((student, teachers))
         return results
+
+    def _view(self, seen: Batch) -> View:
+        q = quantise(seen.points[:, :3], seen.scan, seen.n_scans, self.config.sequence.grid_size)
+        return View(seen, serialize(q, seen.scan, self.fusion_curve), self.config.fusion.patch_size)
+
+    def _teach(
+        self, s: int, F_r: Tensor | None, F_s: Tensor | None, F_v: Tensor, view: View, voxel: Tensor
+    ) -> list[Head]:
+        """The teachers' heads at scale s. F_v has a row for each voxel, and `voxel` is (M,)."""
+        if s:  # The many points of a coarse voxel share one F_v, so one stands for them all.
+            paired = view.batch.paired
+            chosen = _one_in_each_voxel(voxel, len(F_v), paired)
+            view, voxel = view.take(chosen), voxel[chosen]
+            if F_r is not None:
+                F_r = F_r.index_select(0, paired.cumsum(0)[chosen[view.pairs]] - 1)
+            if F_s is not None:
+                F_s = F_s.index_select(0, chosen)
+        return self.teaching[s](F_r, F_s, F_v.index_select(0, voxel), view, voxel)

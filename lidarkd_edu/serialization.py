@@ -30,6 +30,11 @@ def serialize(q: Tensor, scan: Tensor, curve: Curve) -> Tensor:
     return scan << 3 * DEPTH | curve(q, DEPTH)
 
 
+def count_by_scan(scan: Tensor, n_scans: int) -> list[int]:
+    """How many of `scan` (N,), which is sorted, belong to each. `bincount` stalls a GPU twice."""
+    return torch.searchsorted(scan, torch.arange(n_scans + 1, device=scan.device)).diff().tolist()
+
+
 @dataclass(frozen=True)
 class Patches:
     """A sequence cut into P patches of K tokens."""

@@ -15,6 +15,7 @@ from lidarkd_edu.branches.residual import ResidualUNet
 from lidarkd_edu.branches.statistics import CellStatistics
 from lidarkd_edu.branches.voxel import Cylinder3D, Scale
 from lidarkd_edu.config import PreparationConfig, StudentConfig
+from lidarkd_edu.damage import is_damaged, with_checksum
 from lidarkd_edu.data.classes import Classes
 from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.files import write_whole
@@ -91,7 +92,7 @@ class Student(nn.Module):
             "history": json.dumps(self.history),
         }
         tensors = {name: value.cpu().contiguous() for name, value in self.state_dict().items()}
-        write_whole(path, save(tensors, metadata), durable=True)
+        write_whole(path, save(tensors, with_checksum(tensors, metadata)), durable=True)
 
     @classmethod
     def load(cls, model: Path | str | None = None) -> "Student":
@@ -110,6 +111,11 @@ class Student(nn.Module):
                 raise LidarKDError(
                     f"{path} has format version {metadata['format_version']}, and this release "
                     f"reads version {FORMAT_VERSION}. Upgrade lidarkd_edu."
+                )
+            if is_damaged(tensors, metadata):
+                raise LidarKDError(
+                    f"{path} is damaged: its numbers are not those that were saved. "
+                    "Copy it again from a sound source, or write it anew with train --resume."
                 )
             with torch.device("meta"):  # Skips drawing random weights that would be thrown away.
                 student = cls(Blueprint.model_validate_json(metadata["blueprint"]))

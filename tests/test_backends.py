@@ -159,7 +159,7 @@ def test_the_benchmarks_peer_does_the_same_work(samples):
     from benchmarks.students import random_cylinder3d
 
     student, points = random_cylinder3d(4, samples[0].points), samples[0].points
-    with torch.no_grad(), spconv_engine._one_thread_on_cpu(student.head.weight):
+    with torch.no_grad(), spconv_engine._one_thread():
         logits, voxel = student(Batch.of_points(torch.from_numpy(points)))
         theirs = PublishedPipeline(student)(points)
     assert len(np.unique(theirs)) > 5
@@ -171,7 +171,7 @@ def test_the_benchmarks_peer_trains_on_the_same_loss(batch):
     from benchmarks.cylinder3d_peer import PublishedTraining
 
     model = new_model(CYLINDER3D, teachers="none")
-    with torch.no_grad(), spconv_engine._one_thread_on_cpu(batch.points):
+    with torch.no_grad(), spconv_engine._one_thread():
         ((student, _),) = model(batch)
         theirs = PublishedTraining(model.student).loss(batch)
     assert_close(theirs, TotalLoss(alpha=0, lovasz_weight=1).supervise(student), atol=0.01, rtol=0)

@@ -1,4 +1,4 @@
-"""Each engine and precision against plain torch on the CPU. With no GPU, the CPU stands in."""
+"""Each engine and precision against plain torch on the CPU. They need a GPU."""
 
 import re
 import subprocess
@@ -11,17 +11,27 @@ import torch
 from lidarkd_edu import Segmenter, load_config, read_scan, train
 from lidarkd_edu.data.tree import find_frames
 from lidarkd_edu.model import LidarKD
-from lidarkd_edu.runtime import choose_backend, choose_device
+from lidarkd_edu.runtime import choose_backend, choose_device, triton_obstacle
 from lidarkd_edu.sparse import spconv_engine
 from lidarkd_edu.sparse.backend import Backend
 from lidarkd_edu.training.trainer import loss_terms, new_loss
 from tests.helpers import read_log, short
 
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA card")
 DEVICE, CPU = choose_device(None), torch.device("cpu")
 CYLINDER3D = {"features": "point-network", "blocks": "cylinder3d", "widths": [16, 16, 32]}
-obstacle = spconv_engine.obstacle(DEVICE, training=True)
-needs_spconv = pytest.mark.skipif(bool(obstacle), reason=str(obstacle))
-engines = pytest.mark.parametrize("engine", ["torch", pytest.param("spconv", marks=needs_spconv)])
+OBSTACLES = {
+    "torch": None,
+    "triton": triton_obstacle(DEVICE, training=True),
+    "spconv": spconv_engine.obstacle(DEVICE, training=True),
+}
+engines = pytest.mark.parametrize(
+    "engine",
+    [
+        pytest.param(name, marks=pytest.mark.skipif(bool(obstacle), reason=str(obstacle)))
+        for name, obstacle in OBSTACLES.items()
+    ],
+)
 precisions = pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 
 
@@ -41,8 +51,6 @@ def test_losses_and_gradients_are_those_of_the_cpu(batch, engine, precision, stu
     model = LidarKD(load_config("tiny", student=student, fusion=every_point)).eval()
     model.student.train()  # The teachers draw random numbers in training, and devices differ.
     backend = choose_backend(engine, "torch", DEVICE, True, precision)
-    if precision == "bfloat16":  # As on a GPU, for all layers.
-        backend = Backend(backend.engine, dtype=backend.dtype, autocast=DEVICE.type)
     terms, gradient = losses_and_gradient(model, batch, Backend(), CPU)
     actual_terms, actual_gradient = losses_and_gradient(model, batch, backend, DEVICE)
     torch.testing.assert_close(actual_terms, terms, rtol=0.02, atol=0.002)
@@ -61,10 +69,7 @@ def test_the_shipped_student_gives_the_cpus_labels(sample, engine, precision):
 @engines
 @precisions
 def test_train_then_validate(sample, tmp_path, engine, precision):
-    student = CYLINDER3D if DEVICE.type == "cuda" else {}
-    config = short(
-        2, student=student, train={"workers": int(DEVICE.type == "cuda"), "accumulate": 2}
-    )
+    config = short(2, student=CYLINDER3D, train={"workers": 1, "accumulate": 2})
     run = train(config, sample, tmp_path, engine=engine, precision=precision, quiet=True)
     assert all(line["loss"] for line in read_log(tmp_path)) and 0 < run.scores.accuracy <= 1
     assert train(config, sample, tmp_path, resume=True, engine=engine, quiet=True).steps == 2

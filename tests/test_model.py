@@ -72,7 +72,8 @@ def test_pooled_summaries_equal_those_of_the_points():
 
 def test_a_voxel_takes_its_commonest_label():
     labels, voxel = torch.tensor([2, 2, 1, -1, -1, 0, 1, 0]), torch.tensor([0, 0, 0, 1, 1, 1, 2, 2])
-    assert majority(labels, voxel, 3, 3).tolist() == [2, -1, 0]
+    assert majority(labels, voxel, 3, 3).tolist() == [2, 0, 0]
+    assert majority(torch.tensor([-1, -1]), torch.tensor([0, 0]), 2, 3).tolist() == [-1, -1]
 
 
 def test_pixels_are_read_at_their_row_and_column():

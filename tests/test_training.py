@@ -13,7 +13,7 @@ from lidarkd_edu.losses import TotalLoss, forward_kl
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.pooling import GridPool
 from lidarkd_edu.student import Student
-from lidarkd_edu.training.optimizer import orthogonalise, schedule, update_average
+from lidarkd_edu.training.optimizer import float_state, orthogonalise, schedule, update_average
 from lidarkd_edu.training.trainer import Trainer
 from tests.helpers import read_log, short
 
@@ -125,7 +125,7 @@ def test_the_schedule_rises_then_falls_to_zero():
 def test_orthogonalising_keeps_directions_and_evens_their_sizes(shape):
     G = torch.randn(shape) * torch.logspace(0, -1, shape[1])
     U, _, Vh = torch.linalg.svd(G, full_matrices=False)
-    core = U.T @ orthogonalise(G) @ Vh.T
+    core = U.T @ orthogonalise(torch.stack([G, 100 * G.flip(0)]))[0] @ Vh.T
     assert (core - core.diag().diag()).abs().max() < 1e-3
     assert core.diag().min() > 0.6 and core.diag().max() < 1.25
 
@@ -133,7 +133,7 @@ def test_orthogonalising_keeps_directions_and_evens_their_sizes(shape):
 def test_the_average_includes_running_statistics():
     average, current = torch.nn.BatchNorm1d(1), torch.nn.BatchNorm1d(1)
     current.running_mean += 8
-    update_average(average, current, window=4)
+    update_average(float_state(average), float_state(current), window=4)
     assert average.running_mean == 2
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lidarkd_edu.batch import Batch, Photo
 from lidarkd_edu.config import RESNET, ImageConfig
 from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.serialization import count_by_scan
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 REMEMBERED_PHOTOS = 48
@@ -61,7 +62,7 @@ class ImageBranch(nn.Module):
 
     def forward(self, pairs: Batch) -> list[Tensor]:
         """Return F_r (M, C) at each scale, finest first, for M points that all have a pixel."""
-        counts = pairs.scan.bincount(minlength=pairs.n_scans).tolist()
+        counts = count_by_scan(pairs.scan, pairs.n_scans)
         seen = [
             (photo, pixels)
             for photo, pixels in zip(pairs.photos, pairs.pixels.split(counts), strict=True)

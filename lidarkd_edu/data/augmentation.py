@@ -64,14 +64,17 @@ def move_points(sample: Sample, config: AugmentationConfig, rng: Generator) -> S
     return replace(sample, points=sample.points * scale + shift)
 
 
-def distort(sample: Sample, ground_z: float, rng: Generator) -> Sample:
-    """Make another place of a known one: other slopes, heights and materials, and more noise."""
+def distort(sample: Sample, ground_z: float, rng: Generator, materials: float = 0.15) -> Sample:
+    """Make another place of a known one: other slopes, heights and materials, and more noise.
+
+    Each class's intensity changes by a factor whose logarithm has the spread `materials`.
+    """
     x, y, z, intensity = sample.points.T
     z = z + np.maximum(z - ground_z, 0) * rng.uniform(-0.15, 0.15)
     for _ in range(2):  # Waves of about 40 m and 10 cm.
         k_x, k_y, height = rng.normal(0, [0.12, 0.12, 0.1]).tolist()
         z += height * np.sin(k_x * x + k_y * y + rng.uniform(0, FULL_TURN))
-    gain_of_class = np.exp(rng.normal(0, 0.15, sample.labels.max(initial=0) + 2), dtype=np.float32)
+    gain_of_class = rng.lognormal(0, materials, sample.labels.max(initial=0) + 2).astype("f4")
     points = np.stack([x, y, z, intensity * gain_of_class[sample.labels]], axis=1)
     spread = np.array([rng.uniform(0, 0.015)] * 3 + [rng.uniform(0, 0.3)], dtype=np.float32)
     points += spread * rng.standard_normal(points.shape, dtype=np.float32)

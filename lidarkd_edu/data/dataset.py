@@ -1,5 +1,7 @@
 """The stream of training batches."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -27,7 +29,7 @@ from lidarkd_edu.data.tree import Frame
 from lidarkd_edu.errors import LidarKDError
 
 FEW_FRAMES = 64
-"""A dataset of up to this many frames is kept in memory. A larger one is surveyed by as many."""
+"""A dataset of up to this many frames is kept in memory."""
 RARE = 0.01
 """A class with less than this share of the points is worth pasting."""
 
@@ -46,7 +48,8 @@ class TrainingBatches(Dataset[Batch]):
         for frame in {frame.sequence: frame for frame in with_image}.values():
             read_projection(frame.calibration)
 
-        survey = np.unique(np.linspace(0, len(frames) - 1, FEW_FRAMES).round().astype(int)).tolist()
+        places = np.linspace(0, len(frames) - 1, config.augmentation.survey_scans)
+        survey = np.unique(places.round().astype(int)).tolist()
         self.frequency, unmapped = class_frequency([frames[i] for i in survey], config)
         self.notes = [describe_unmapped(unmapped)] if unmapped else []
         # A few scans may lack whole classes. The simulator has SemanticKITTI's, and no others.
@@ -84,8 +87,9 @@ class TrainingBatches(Dataset[Batch]):
             )
         if self.bank:
             a = a.joined(*map(sensor.thinned, self.bank.place(a, config.paste, rng)))
-        if config.distort:
-            a = distort(a, -self.config.preparation.sensor_height, rng)
+        a = sensor.mounted(a, self.things, rng)
+        if config.distort:  # Another wavelength makes other materials bright.
+            a = distort(a, -self.config.preparation.sensor_height, rng, 0.3 if other else 0.15)
         if not self.config.image.frozen:
             a = vary_photo(a, self.config.image.crop, rng)
         a = move_points(sensor.responding(a, original), config, rng)
@@ -109,7 +113,13 @@ class TrainingBatches(Dataset[Batch]):
 
 def _simulated(number: int, config: Config) -> Sample:
     # Streets that are not in the simulated sample, at its resolution and at KITTI's in turn.
-    scan = simulate_scan(seed=10**6 + number, columns=1024 << number % 2)
+    rng = np.random.default_rng(number)
+    sensor: dict[str, Any] = {}
+    if rng.random() < config.augmentation.other_sensors:
+        # What a lower or a wider sensor sees cannot be cut out of a real scan.
+        sensor["height"] = rng.uniform(0.5, 2.0)
+        sensor["pitch"] = np.linspace(rng.uniform(2, 20), rng.uniform(-30, -12), 64)
+    scan = simulate_scan(10**6 + number, 1024 << number % 2, **sensor)
     points, has_return = prepare(torch.from_numpy(scan.points), config.preparation)
     return Sample.without_camera(
         points.contiguous().numpy(), to_indices(scan.labels[has_return.numpy()])

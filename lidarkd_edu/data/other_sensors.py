@@ -1,4 +1,4 @@
-"""Making a KITTI scan look like another sensor's: fewer beams, and other intensities or none."""
+"""Making a KITTI scan look like another sensor's: other beams, intensities or mounting."""
 
 from dataclasses import dataclass, replace
 
@@ -10,6 +10,8 @@ from lidarkd_edu.data.sample import Sample
 
 BEAM_GAP = np.radians(0.42)
 """The mean angle between two of KITTI's 64 beams."""
+COLUMN_GAP = np.radians(0.18)
+"""And between two points of one beam."""
 
 
 def beam_numbers(points: np.ndarray) -> np.ndarray:
@@ -28,14 +30,27 @@ class Sensor:
     """It has only every so-manyth beam, and every so-manyth point along each."""
     gamma: float = 1.0
     """It reports intensity to this power. With 0 all points are alike, as if it reported none."""
+    lowered: float = 0.0
+    """It is mounted so many metres lower."""
+    lowest_pitch: float = -np.pi / 2
+    share: float = 1.0
+    """It looks no further down than this, and has only this share of the points, at random."""
+    stretch: float = 1.0
+    """Its upper beams reach this many times as high above the horizon."""
 
     @classmethod
     def random(cls, rng: Generator) -> "Sensor":
-        beam_step, column_step = int(rng.choice([1, 1, 2, 2, 4, 4])), int(rng.choice([1, 1, 2]))
-        blind = rng.random() < (0.7 if beam_step == 1 else 0.25)
+        beam_step, column_step = int(rng.choice([1, 1, 1, 2, 3, 3, 4])), int(rng.choice([1, 2]))
+        blind = rng.random() < (0.4 if beam_step == 1 else 0.2)
         # Calibrated sensors spread their intensities wider than KITTI's does.
-        gamma = 0.0 if blind else float(np.exp(rng.normal(0.4, 0.4)))
-        return cls(beam_step, int(rng.integers(beam_step)), column_step, gamma)
+        gamma = 0.0 if blind else float(np.exp(rng.normal(0.3, 0.45)))
+        sensor = cls(beam_step, int(rng.integers(beam_step)), column_step, gamma)
+        if rng.random() < 0.3:  # On a robot.
+            sensor = replace(sensor, lowered=rng.uniform(0.2, 1.2))
+        if beam_step == 1 and rng.random() < 0.5:  # A scanner with no rings, such as Livox's.
+            lowest_pitch = float(np.radians(rng.uniform(-20, -4)))
+            sensor = replace(sensor, lowest_pitch=lowest_pitch, share=rng.uniform(0.25, 0.9))
+        return replace(sensor, stretch=rng.uniform(1, 6)) if rng.random() < 0.4 else sensor
 
     def scanned(self, scan: Sample) -> Sample:
         """Keep the points of a whole scan that this sensor would have."""
@@ -50,6 +65,30 @@ class Sensor:
         band = np.floor(np.arctan2(part.points[:, 2], part.rho) / BEAM_GAP)
         keep = band % self.beam_step == self.first_beam
         return part.where(keep & (np.arange(len(keep)) % self.column_step == 0))
+
+    def mounted(self, sample: Sample, things: list[int], rng: Generator) -> Sample:
+        """Keep what this sensor would see from where it is. The ground stays where it was."""
+        if self.lowered or self.share < 1:
+            pitch = np.arctan2(sample.points[:, 2] + self.lowered, sample.rho)
+            keep = (pitch > self.lowest_pitch) & (rng.random(len(pitch)) < self.share)
+            sample = sample.where(keep & self._nearest(sample, pitch) if self.lowered else keep)
+        if self.stretch == 1:
+            return sample
+        # KITTI's top beam is 2° above the horizon, so it never sees a crown or an upper floor.
+        # Taller trees and walls stand in for them. Cars and people keep their size.
+        points = sample.points.copy()
+        above = points[:, 2].clip(min=0) * ~np.isin(sample.labels, things)
+        points[:, 2] += (self.stretch - 1) * above
+        return replace(sample, points=points)
+
+    def _nearest(self, sample: Sample, pitch: np.ndarray) -> np.ndarray:
+        """Whether each point (N,) is the first that a ray of this sensor meets in its direction."""
+        beam = ((pitch + np.pi / 2) / (BEAM_GAP * self.beam_step)).astype(int)
+        column = ((sample.azimuth + np.pi) / (COLUMN_GAP * self.column_step)).astype(int)
+        ray = beam * (column.max(initial=0) + 1) + column
+        nearest = np.full(ray.max(initial=0) + 1, np.inf, dtype=sample.rho.dtype)
+        np.minimum.at(nearest, ray, sample.rho)
+        return sample.rho == nearest[ray]
 
     def responding(self, sample: Sample, scan: Sample) -> Sample:
         """Give this sensor's intensities to a sample that was cut out of `scan`."""

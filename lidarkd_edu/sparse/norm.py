@@ -8,11 +8,9 @@ class BatchNorm(nn.BatchNorm1d):
     """`BatchNorm1d` on (N, C) that also trains on one row, which has no variance of its own."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if len(x) > 1:
-            return super().forward(x)
-        return F.batch_norm(
-            x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
-        )
+        learns, momentum = self.training and x.shape[0] > 1, self.momentum or 0.0
+        statistics = self.running_mean, self.running_var
+        return F.batch_norm(x, *statistics, self.weight, self.bias, learns, momentum, self.eps)
 
 
 def gelu() -> nn.GELU:

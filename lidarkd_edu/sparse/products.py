@@ -21,7 +21,12 @@ ONE_DNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.g
 
 def convolve(x: Tensor, weight: Tensor, table: Table) -> Tensor:
     """Convolve x (n_in, C_in) with weight (K, C_in, C_out). Returns (n_out, C_out)."""
-    dtype = x.dtype if x.dtype == torch.float64 else active_backend().dtype
+    backend = active_backend()
+    if backend.engine == "triton":
+        from lidarkd_edu.sparse.triton_kernels import Convolution  # Only CUDA builds bring Triton.
+
+        return Convolution.apply(x, weight, table, backend.dtype)
+    dtype = x.dtype if x.dtype == torch.float64 else backend.dtype
     return _Convolution.apply(x, weight, table, dtype)
 
 

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import metadata
+from importlib import import_module, metadata
 from math import prod
 from typing import Any
 
@@ -98,16 +98,17 @@ def _dtype() -> torch.dtype:
 def _run(layer: Any, weight: Tensor, sites: Any) -> Any:
     theirs = weight.to(_dtype()).permute(2, 0, 1).reshape(layer.weight.shape).contiguous()
     layer.train(torch.is_grad_enabled())
-    with _one_thread_on_cpu(weight), torch.autocast(weight.device.type, enabled=False):
+    # spconv launches on the current card, wherever its tensors are.
+    place = _one_thread() if weight.is_cpu else torch.cuda.device_of(weight)
+    with place, torch.autocast(weight.device.type, enabled=False):
         return torch.func.functional_call(layer, {"weight": theirs}, sites)
 
 
 @contextmanager
-def _one_thread_on_cpu(like: Tensor) -> Iterator[None]:
+def _one_thread() -> Iterator[None]:
     """spconv's CPU build gives wrong sums on more than one thread."""
     threads = torch.get_num_threads()
-    if like.is_cpu:
-        torch.set_num_threads(1)
+    torch.set_num_threads(1)
     try:
         yield
     finally:
@@ -118,7 +119,8 @@ def _one_thread_on_cpu(like: Tensor) -> Iterator[None]:
 def _layer(kind: str, shape: torch.Size, kernel: Triple, **options: Any) -> Any:
     """A layer with no weights of its own. We add any bias, which spconv's CPU build refuses."""
     with torch.device("meta"):
-        return getattr(_spconv(), kind)(shape[1], shape[2], kernel, bias=False, **options)
+        layer = getattr(_spconv(), kind)
+        return layer(shape[1], shape[2], kernel, bias=False, fp32_accum=True, **options)
 
 
 @cache
@@ -127,18 +129,16 @@ def _spconv() -> Any:
     logging.getLogger("torch.fx._symbolic_trace").addFilter(lambda r: "is_fx_tracing" not in r.msg)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        import spconv.pytorch
-
-    return spconv.pytorch
+        on_triton = installed_builds()[0][0] == "spconv-triton"
+        return import_module("spconv_triton.pytorch" if on_triton else "spconv.pytorch")
 
 
 @cache
 def installed_builds() -> list[tuple[str, str]]:
     """The name and version of each spconv: "spconv" is for CPUs, "spconv-cu126" for CUDA."""
-    names = metadata.packages_distributions().get("spconv", [])
-    return [
-        (name.replace("_", "-"), metadata.version(name)) for name in sorted(names, reverse=True)
-    ]
+    providers = metadata.packages_distributions()
+    names = sorted(providers.get("spconv", []), reverse=True) or providers.get("spconv_triton", [])
+    return [(name.replace("_", "-"), metadata.version(name)) for name in names]
 
 
 def _release(version: str) -> tuple[int, ...]:

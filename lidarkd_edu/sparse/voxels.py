@@ -1,7 +1,7 @@
 """Sets of occupied voxels, and the neighbour tables that say which voxel reads which."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from math import prod
 from typing import Any
@@ -12,6 +12,8 @@ from torch import Tensor
 Triple = tuple[int, int, int]
 MAX_RADIUS = 2
 """The largest kernel is 5 x 5 x 5."""
+NO_KEY = 2**61
+"""Above every key, and small enough to be added up three times."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,8 @@ class Voxels:
     @cached_property
     def cells(self) -> Tensor:
         """(V, 3): the place of each voxel in its grid."""
-        shifts = _shifts(self.shape)
-        return torch.stack(
-            [(self.keys & (1 << shifts[a]) - 1) >> shifts[a + 1] for a in range(3)]
-        ).T
+        shifts = _constant(_shifts(self.shape), self.keys.device)[:, None]
+        return ((self.keys & (1 << shifts[:3]) - 1) >> shifts[1:]).T
 
     def find(self, cells: Tensor, scan: Tensor) -> Tensor:
         """Return the rows (N,) of the occupied `cells` (N, 3)."""
@@ -97,7 +97,9 @@ class Voxels:
     def neighbours(self, kernel: Triple) -> Table:
         """The table of a submanifold convolution, whose outputs are these same voxels."""
         if kernel not in self.cache:
-            self.cache[kernel] = self._find_neighbours(kernel)
+            # A GPU pays for each operator that it starts, and a CPU for each search.
+            find = self.neighbours_by_walking if self.keys.is_cpu else self.neighbours_by_search
+            self.cache[kernel] = find(kernel)
         return self.cache[kernel]
 
     def strided(self, stride: Triple) -> tuple["Voxels", Table]:
@@ -106,17 +108,21 @@ class Voxels:
             self.cache["strided", stride] = self._find_outputs(stride)
         return self.cache["strided", stride]
 
-    def _find_neighbours(self, kernel: Triple) -> Table:
+    def neighbours_by_search(self, kernel: Triple) -> Table:
+        """Step from each voxel to each tap's cell, and look its key up."""
+        wanted = self.keys[:, None] + _constant(_steps(kernel, self.shape), self.keys.device)
+        place = torch.searchsorted(self.keys[:-1], wanted)  # Never past the last key.
+        return Table(place.masked_fill_(self.keys.take(place) != wanted, len(self)), len(self))
+
+    def neighbours_by_walking(self, kernel: Triple) -> Table:
+        """The same table from a fifth of the searches."""
         V, K, device = len(self), prod(kernel), self.keys.device
-        _, shift_i, shift_j, _ = _shifts(self.shape)
-        r_i, r_j, r_k = (side // 2 for side in kernel)
-        columns = product(range(-r_i, r_i + 1), range(-r_j, r_j + 1))
-        steps = [(i << shift_i) + (j << shift_j) - r_k for i, j in columns if (i, j) <= (0, 0)]
+        steps = _steps(kernel, self.shape)[: K // 2 + 1 : kernel[2]]
 
         # The cells of one vertical column have consecutive keys: search for the lowest, then walk.
         wanted = torch.stack([self.keys + step for step in steps])
         place = torch.searchsorted(self.keys, wanted)
-        keys = torch.cat([self.keys, self.keys.new_full((1,), torch.iinfo(torch.int64).max)])
+        keys = torch.cat([self.keys, self.keys.new_full((1,), NO_KEY)])
         rows = self.keys.new_full((K, V + 1), V)
         for k in range(kernel[2]):
             found = keys.take(place) == wanted + k
@@ -131,19 +137,16 @@ class Voxels:
 
     def _find_outputs(self, stride: Triple) -> tuple["Voxels", Table]:
         shape, total_stride = self._grid(stride)
-        shifts = _shifts(shape)
+        shifts, device = _shifts(shape), self.keys.device
         keys = (self.scan << shifts[0])[:, None]
-        linked = torch.ones_like(keys, dtype=torch.bool)
-        for axis, step in enumerate(stride):
-            # Output o reads input i = stride·o - 1 + tap. Solve that for o, one axis at a time.
-            reach = self.cells[:, axis, None] + 1 - torch.arange(3, device=keys.device)
-            o = reach // step
-            fits = (o * step == reach) & (o >= 0) & (o < shape[axis])
-            keys = (keys[:, :, None] + (o << shifts[axis + 1])[:, None]).flatten(1)
-            linked = (linked[:, :, None] & fits[:, None]).flatten(1)
-        coarse_keys, output = keys[linked].unique(return_inverse=True)
-        rows = torch.full_like(keys, len(coarse_keys)).masked_scatter_(linked, output)
-        return Voxels(coarse_keys, shape, total_stride), Table(rows, len(coarse_keys))
+        for cells, *axis in zip(self.cells.T, self.shape, stride, shifts[1:], strict=True):
+            readers = _readers(*axis, device).index_select(0, cells)
+            keys = (keys[:, :, None] + readers[:, None]).flatten(1)
+        # NO_KEY sorts last, so a tap that no output uses gets the row that means "empty".
+        every = torch.cat([keys.flatten().clamp_(max=NO_KEY), _constant((NO_KEY,), device)])
+        coarse_keys, rows = every.unique(return_inverse=True)
+        coarse = Voxels(coarse_keys[:-1], shape, total_stride)
+        return coarse, Table(rows[:-1].view_as(keys), len(coarse))
 
     def _grid(self, stride: Triple) -> tuple[Triple, Triple]:
         """The shape and the total stride of the grid that is coarser by `stride`."""
@@ -168,4 +171,29 @@ def _pack(cells: Tensor, scan: Tensor, shape: Triple) -> Tensor:
 
 def _divide(cells: Tensor, stride: Triple) -> Tensor:
     """⌊cells / stride⌋ for cells (N, 3) and strides that are powers of two."""
-    return torch.stack([cells[:, a] >> stride[a].bit_length() - 1 for a in range(3)]).T
+    bits = _constant(tuple(step.bit_length() - 1 for step in stride), cells.device)
+    return (cells.T >> bits[:, None]).T
+
+
+@cache
+def _steps(kernel: Triple, shape: Triple) -> tuple[int, ...]:
+    """What each of a kernel's taps adds to a key."""
+    _, shift_i, shift_j, _ = _shifts(shape)
+    offsets = product(*(range(-(side // 2), side // 2 + 1) for side in kernel))
+    return tuple((i << shift_i) + (j << shift_j) + k for i, j, k in offsets)
+
+
+@cache
+def _readers(side: int, stride: int, shift: int, device: torch.device) -> Tensor:
+    """(side, 3): along one axis, the output that reads each cell through each tap, as key bits."""
+    # Output o reads input i = stride·o - 1 + tap. Solve that for o.
+    reach = torch.arange(side)[:, None] + 1 - torch.arange(3)
+    o = reach // stride
+    fits = (o * stride == reach) & (reach >= 0) & (reach < side)
+    return (o << shift).where(fits, NO_KEY).to(device)
+
+
+@cache
+def _constant(values: tuple[int, ...], device: torch.device) -> Tensor:
+    """Made once, since each copy to a GPU waits for the work before it."""
+    return torch.tensor(values, device=device)

@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from lidarkd_edu.damage import is_damaged, with_checksum
 from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.files import write_whole
 from lidarkd_edu.training.trainer import Trainer
@@ -40,7 +41,7 @@ class Checkpoint:
             "counters": json.dumps(counters | {"scaler": trainer.scaler.state_dict()}),
         }
         tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
-        write_whole(self.path, save(tensors, metadata), durable=True)
+        write_whole(self.path, save(tensors, with_checksum(tensors, metadata)), durable=True)
 
     def identity(self) -> dict[str, Any]:
         """Return the `identity` that was saved."""
@@ -51,15 +52,18 @@ class Checkpoint:
         counters = self._note("counters")
         states: list[dict[int, dict]] = [defaultdict(dict) for _ in trainer.optimizers]
         with safe_open(self.path, framework="pt") as file:
-            names = set(file.keys())
-            for name, value in _weights(trainer).items():
-                if name not in names or tuple(file.get_slice(name).get_shape()) != value.shape:
-                    raise LidarKDError(f"{self.path} has no {name} of the right shape. {CURE}")
-                value.copy_(file.get_tensor(name))
-            for name in names:
-                if name.startswith("optimizer/"):
-                    _, number, index, key = name.split("/")
-                    states[int(number)][int(index)][key] = file.get_tensor(name).clone()
+            # Copied, so that the next checkpoint can replace the file.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            if is_damaged(tensors, file.metadata()):
+                raise LidarKDError(f"{self.path} is damaged: its numbers have changed. {CURE}")
+        for name, value in _weights(trainer).items():
+            if name not in tensors or tensors[name].shape != value.shape:
+                raise LidarKDError(f"{self.path} has no {name} of the right shape. {CURE}")
+            value.copy_(tensors[name])
+        for name, value in tensors.items():
+            if name.startswith("optimizer/"):
+                _, number, index, key = name.split("/")
+                states[int(number)][int(index)][key] = value
         for optimizer, state in zip(trainer.optimizers, states, strict=True):
             optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(state)})
         if counters["scaler"]:  # Only float16 has one, and the precision may change.

@@ -1,5 +1,6 @@
 """How the weights move: the optimisers, the learning rate's schedule, and weight averaging."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from math import cos, pi
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from lidarkd_edu.config import TrainConfig
 
@@ -19,13 +21,13 @@ def schedule(progress: float, warmup: float) -> float:
 
 
 def orthogonalise(G: Tensor) -> Tensor:
-    """Bring all singular values of G (m, n) near 1, by five Newton-Schulz steps."""
-    if len(G) > G.shape[1]:
-        return orthogonalise(G.T).T
-    X = G / (G.norm() + 1e-12)
+    """Bring the singular values of each matrix of G (b, m, n) near 1, by Newton-Schulz steps."""
+    if G.shape[1] > G.shape[2]:
+        return orthogonalise(G.mT).mT
+    X = G / (G.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(5):
-        A = X @ X.T
-        X = torch.addmm(X, torch.addmm(A, A, A, beta=-4.7750, alpha=2.0315), X, beta=3.4445)
+        A = X @ X.mT
+        X = torch.baddbmm(X, torch.baddbmm(A, A, A, beta=-4.7750, alpha=2.0315), X, beta=3.4445)
     return X
 
 
@@ -42,16 +44,25 @@ class Muon(Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
+            # Matrices of one shape are orthogonalised together, which spares a GPU many launches.
+            by_shape = defaultdict(list)
             for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                if not self.state[weight]:
-                    self.state[weight]["velocity"] = torch.zeros_like(weight)
-                velocity = self.state[weight]["velocity"].lerp_(weight.grad, 1 - group["momentum"])
-                update = orthogonalise(weight.grad.lerp(velocity, group["momentum"]).flatten(0, -2))
-                size = 0.2 * max(update.shape) ** 0.5  # As large as a typical step of AdamW.
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(update.view_as(weight), alpha=-group["lr"] * size)
+                if weight.grad is not None:
+                    by_shape[weight.shape].append(weight)
+            for weights in by_shape.values():
+                directions = [self._direction(weight, group["momentum"]) for weight in weights]
+                updates = orthogonalise(torch.stack(directions).flatten(1, -2))
+                size = 0.2 * max(updates.shape[1:]) ** 0.5  # As large as a typical step of AdamW.
+                for weight, update in zip(weights, updates, strict=True):
+                    weight.mul_(1 - group["lr"] * group["weight_decay"])
+                    weight.add_(update.view_as(weight), alpha=-group["lr"] * size)
+
+    def _direction(self, weight: Any, momentum: float) -> Tensor:
+        """Nesterov's momentum: update the velocity, and look one step further along it."""
+        if not self.state[weight]:
+            self.state[weight]["velocity"] = torch.zeros_like(weight)
+        velocity = self.state[weight]["velocity"].lerp_(weight.grad, 1 - momentum)
+        return weight.grad.lerp(velocity, momentum)
 
 
 def new_optimizers(
@@ -72,10 +83,11 @@ def new_optimizers(
     return optimizers
 
 
-@torch.no_grad()
-def update_average(average: nn.Module, current: nn.Module, window: float) -> None:
+def float_state(network: nn.Module) -> list[Tensor]:
+    """The live weights and running statistics of `network`, without its counters."""
+    return [value for value in network.state_dict().values() if value.is_floating_point()]
+
+
+def update_average(average: list[Tensor], current: list[Tensor], window: float) -> None:
     """Move `average` towards `current`, so that it spans about the last `window` steps."""
-    pairs = zip(average.state_dict().values(), current.state_dict().values(), strict=True)
-    for old, new in pairs:
-        if old.is_floating_point():
-            old.lerp_(new, 1 / max(window, 1))
+    get_ema_multi_avg_fn(1 - 1 / max(window, 1))(average, current, None)

@@ -14,7 +14,7 @@ from lidarkd_edu.losses import Distill, TotalLoss, forward_kl, reverse_kl
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.sparse.backend import Backend
 from lidarkd_edu.team import Team
-from lidarkd_edu.training.optimizer import new_optimizers, schedule, update_average
+from lidarkd_edu.training.optimizer import float_state, new_optimizers, schedule, update_average
 from lidarkd_edu.training.stopping import OUT_OF_MEMORY
 from lidarkd_edu.training.synced_norm import Exchange
 
@@ -64,7 +64,9 @@ class Trainer:
         self.exchange = Exchange(model.student) if synced else None
         self.optimizers = new_optimizers(model, model.student.unet, self.config)
         self.weights = [p for p in model.parameters() if p.requires_grad]
-        self.buffers = list(model.buffers())
+        self.statistics = [b.view(-1) for b in model.buffers() if b.is_floating_point()]
+        # Listed once: walking through the modules at each step would keep a GPU waiting.
+        self.averaged = float_state(self.average), float_state(model.student)
         # Small gradients would vanish in float16, so there the loss is magnified first.
         magnify = self.backend.dtype == torch.float16
         self.scaler = torch.amp.GradScaler(self.team.device.type, 2.0**10, enabled=magnify)
@@ -77,14 +79,15 @@ class Trainer:
 
         A step that is not finite, or does not fit in memory, changes nothing and says "skipped".
         """
-        buffers_before = [buffer.clone() for buffer in self.buffers]
+        before = torch.cat(self.statistics)
         try:
             report = self._find_gradients(batches if isinstance(batches, list) else [batches])
             self.updating = "skipped" not in report
         finally:
             if not self.updating:  # A bad forward pass has already spoilt the norms' statistics.
-                for buffer, before in zip(self.buffers, buffers_before, strict=True):
-                    buffer.copy_(before)
+                sizes = [len(statistic) for statistic in self.statistics]
+                for statistic, old in zip(self.statistics, before.split(sizes), strict=True):
+                    statistic.copy_(old)
         self.steps += 1
         rate = self.config.learning_rate * schedule(progress, self.config.warmup)
         if self.updating:
@@ -92,7 +95,7 @@ class Trainer:
                 for group in optimizer.param_groups:
                     group["lr"] = rate
                 optimizer.step()
-            update_average(self.average, self.model.student, self.config.average * self.steps)
+            update_average(*self.averaged, self.config.average * self.steps)
         else:
             self.skipped[report["skipped"].partition(":")[0]] += 1
         self.updating = False
@@ -100,7 +103,8 @@ class Trainer:
 
     def _find_gradients(self, batches: list[Batch]) -> dict[str, Any]:
         """Leave the mean gradient of all processes' batches on the weights."""
-        self.model.zero_grad()
+        for weight in self.weights:
+            weight.grad = None
         own = [self._backward(batch, 1 / len(batches)) for batch in batches]
         passes = [terms for part in self.team.gather(own) for terms in part]
         if not all(passes):
@@ -112,7 +116,7 @@ class Trainer:
             for weight in self.weights:
                 weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
             gradients = [weight.grad for weight in self.weights if weight.grad is not None]
-            self.team.average(gradients + [b for b in self.buffers if b.is_floating_point()])
+            self.team.average(gradients + self.statistics)
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
         self.scaler.update()

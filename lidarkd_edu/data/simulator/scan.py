@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lidarkd_edu.data.simulator.sensors import LIDAR_HEIGHT, photograph, sweep
+from lidarkd_edu.data.simulator.sensors import BEAM_PITCH, LIDAR_HEIGHT, photograph, sweep
 from lidarkd_edu.data.simulator.shapes import Shape
 from lidarkd_edu.data.simulator.street import build_street
 from lidarkd_edu.errors import LidarKDError
@@ -45,13 +45,16 @@ def check_settings(seed: int, columns: int) -> None:
         raise LidarKDError(f"A scan cannot have {columns} columns. Use 1 or more, such as 1024.")
 
 
-def simulate_scan(seed: int, columns: int = 2048, height: float = LIDAR_HEIGHT) -> SimulatedScan:
-    """Scan the street of this seed with 64 beams, each fired `columns` times in one turn.
+def simulate_scan(
+    seed: int, columns: int = 2048, height: float = LIDAR_HEIGHT, pitch: np.ndarray = BEAM_PITCH
+) -> SimulatedScan:
+    """Scan the street of this seed with each beam fired `columns` times in one turn.
 
     `height` is the LiDAR's, in metres above the road. The camera stays where it is.
+    `pitch` lists the beams, in degrees from the top down. The default is KITTI's 64.
     """
     check_settings(seed, columns)
     rng = np.random.default_rng(seed)
     shapes = build_street(rng)
-    points, labels = sweep(shapes, columns, rng, height)
+    points, labels = sweep(shapes, columns, rng, height, pitch)
     return SimulatedScan(points, labels, seed, shapes)

@@ -10,7 +10,7 @@ LIDAR_HEIGHT = 1.73
 MAX_RANGE = 80.0
 RANGE_NOISE = 0.02
 # As in the HDL-64E, the upper 32 beams are closer together than the lower 32.
-BEAM_PITCH = np.radians(np.r_[np.linspace(2, -8.33, 32), np.linspace(-8.83, -24.8, 32)])
+BEAM_PITCH = np.r_[np.linspace(2, -8.33, 32), np.linspace(-8.83, -24.8, 32)]
 
 # Half of KITTI's resolution, with the same field of view.
 HEIGHT, WIDTH = 188, 620
@@ -22,10 +22,16 @@ BASELINES = (0.0, -0.54, 0.06, -0.48)
 
 
 def sweep(
-    shapes: list[Shape], columns: int, rng: Generator, height: float = LIDAR_HEIGHT
+    shapes: list[Shape],
+    columns: int,
+    rng: Generator,
+    height: float = LIDAR_HEIGHT,
+    beam_pitch: np.ndarray = BEAM_PITCH,
 ) -> tuple[np.ndarray, np.ndarray]:
     """One turn of the LiDAR: points (N, 4) float32 and label values (N,) uint32, beam by beam."""
-    yaw, pitch = np.meshgrid((np.arange(columns) + 0.5) * 2 * np.pi / columns, BEAM_PITCH)
+    yaw, pitch = np.meshgrid(
+        (np.arange(columns) + 0.5) * 2 * np.pi / columns, np.radians(beam_pitch)
+    )
     rays = np.array([np.cos(pitch) * np.cos(yaw), np.cos(pitch) * np.sin(yaw), np.sin(pitch)])
     distance, owner = cast(shapes, np.array([0, 0, height - LIDAR_HEIGHT]), rays, rng)
 
