@@ -1,10 +1,12 @@
-"""Finding the frames of a SemanticKITTI folder tree."""
+"""Finding the frames of a SemanticKITTI tree, and of KITTI's other layouts."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from lidarkd_edu.choices import Split
+from lidarkd_edu.data.calibration import RAW_FILES
 from lidarkd_edu.data.scan_files import SUFFIXES, check_labels
 from lidarkd_edu.errors import LidarKDError
 
@@ -14,44 +16,88 @@ SPLITS: dict[Split, tuple[int, ...]] = {
     "test": tuple(range(11, 22)),
 }
 LAYOUT = "sequences/00/velodyne/000000.bin, with labels/, image_2/ and calib.txt beside velodyne/"
+LAYOUTS = (
+    "a tree (sequences/00/velodyne/000000.bin), a KITTI raw drive (velodyne_points/data/), "
+    "the object benchmark's folder (velodyne/), or a folder that holds several of those"
+)
 
 
 @dataclass(frozen=True)
 class Frame:
-    """The files of one moment, paired by name. Only the scan is sure to exist."""
+    """The files of one moment, paired by name. Only the scan is sure to exist.
+
+    KITTI's layouts differ in where they put a scan, its image and its calibration:
+
+        odometry   velodyne/              image_2/         calib.txt
+        object     velodyne/              image_2/         calib/FRAME.txt
+        tracking   velodyne/0000/         image_02/0000/   calib/0000.txt
+        raw        velodyne_points/data/  image_02/data/   ../calib_cam_to_cam.txt and its twin
+    """
 
     scan: Path
 
     @property
     def sequence(self) -> Path:
-        return self.scan.parent.parent
+        """The folder that names this frame's sequence or drive."""
+        return self.scan.parent if _is_tracking(self.scan.parent) else self._root
 
     @property
     def labels(self) -> Path:
-        return self._find("labels", ".label", ".LABEL")
+        return self._find(self.sequence / "labels", ".label", ".LABEL")
 
     @property
     def image(self) -> Path:
-        return self._find("image_2", ".png", ".PNG", ".jpg", ".JPG", ".jpeg", ".JPEG")
+        folder = Path("image_02", self.scan.parent.name) if self._nested else "image_2"
+        return self._find(self._root / folder, ".png", ".PNG", ".jpg", ".JPG", ".jpeg", ".JPEG")
 
     @property
     def calibration(self) -> Path:
-        """The sequence's, as in the odometry benchmark, or the frame's, as in the object one."""
-        own = self._find("calib", ".txt", ".TXT") if (self.sequence / "calib").is_dir() else None
-        return own if own and own.exists() else self.sequence / "calib.txt"
+        """The frame's own, or else its sequence's. With neither, the one that its layout lacks."""
+        root = self._root
+        if _is_tracking(self.scan.parent):
+            return root / "calib" / f"{self.sequence.name}.txt"
+        places = [root / "calib.txt", root / RAW_FILES[0]]
+        if self._nested:  # The drives of one day share theirs. A drive may be a link to its day.
+            days = [root.absolute().parent / RAW_FILES[0], root.resolve().parent / RAW_FILES[0]]
+            return next(filter(Path.exists, places + days), days[0])
+        if (root / "calib").is_dir():
+            places.insert(0, self._find(root / "calib", ".txt", ".TXT"))
+        return next(filter(Path.exists, places), places[0])
 
     def prediction(self, sequences: Path) -> Path:
         """Where the benchmark expects this frame's predicted labels."""
         return sequences / self.sequence.name / "predictions" / f"{self.scan.stem}.label"
 
-    def _find(self, folder: str, *suffixes: str) -> Path:
+    @property
+    def _nested(self) -> bool:
+        return _is_raw(self.scan.parent) or _is_tracking(self.scan.parent)
+
+    @property
+    def _root(self) -> Path:
+        """The folder in which the scans and the images part ways."""
+        return self.scan.parent.parent.parent if self._nested else self.scan.parent.parent
+
+    def _find(self, folder: Path, *suffixes: str) -> Path:
         """The first of these files that exists, or else the first."""
-        first = self.sequence / folder / (self.scan.stem + suffixes[0])
+        first = folder / (self.scan.stem + suffixes[0])
         return (
             first
             if first.exists()
             else next(filter(Path.exists, map(first.with_suffix, suffixes)), first)
         )
+
+
+def holds_frames(folder: Path) -> bool:
+    """Whether one of KITTI's layouts keeps its scans in a folder of this name."""
+    return folder.name == "velodyne" or _is_raw(folder) or _is_tracking(folder)
+
+
+def _is_raw(folder: Path) -> bool:
+    return folder.name == "data" and folder.parent.name == "velodyne_points"
+
+
+def _is_tracking(folder: Path) -> bool:
+    return folder.name.isdigit() and folder.parent.name == "velodyne"
 
 
 def scans_in(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
@@ -63,10 +109,7 @@ def scans_in(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
 
 def sequences_folder(data: Path) -> Path:
     """Find `sequences/`, given itself, the folder that holds it, or that folder's parent."""
-    data = data.expanduser()
-    if not data.is_dir():
-        fault = "is not a folder" if data.exists() else "does not exist"
-        raise LidarKDError(f"{data} {fault}. Give the folder that holds {LAYOUT}.")
+    data = _existing(data.expanduser(), f"the folder that holds {LAYOUT}")
     if (data / "sequences").is_dir():
         return data / "sequences"
     if data.resolve().name == "sequences" or any(data.glob("[0-9][0-9]/velodyne")):
@@ -97,6 +140,40 @@ def frames_in(velodyne: Path) -> list[Frame]:
                 f"{scan} and {by_stem[scan.stem].name} would share one label file. Remove one."
             )
     return [Frame(scan) for scan in by_stem.values()]
+
+
+def frames_under(folder: Path) -> list[Frame]:
+    """Return the frames of every tree, drive and benchmark at any depth of `folder`, in order."""
+    # Layouts are told by their folders' names, which "." and ".." hide.
+    folder = folder.resolve() if ".." in folder.parts else folder.absolute()
+    return [frame for found in _walk(folder) if holds_frames(found) for frame in frames_in(found)]
+
+
+def unlabelled_frames(folder: Path | str) -> list[Frame]:
+    """Like `frames_under`, but finding none is an error. Labels are not looked for."""
+    folder = Path(folder).expanduser()
+    if not (frames := frames_under(_existing(folder, LAYOUTS))):
+        raise LidarKDError(f"{folder} holds no scans. Give {LAYOUTS}.")
+    return frames
+
+
+def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yield `folder` and all below it. Datasets are often links, so those are followed."""
+    # A link may lead back up, and a disk has folders such as lost+found that nobody may open.
+    if (real := folder.resolve()) in above or (above and not os.access(folder, os.R_OK)):
+        return
+    yield folder
+    with os.scandir(folder) as entries:
+        names = sorted(e.name for e in entries if e.name[0] != "." and e.is_dir())
+    for name in names:
+        yield from _walk(folder / name, above | {real, *real.parents})
+
+
+def _existing(folder: Path, wanted: str) -> Path:
+    if not folder.is_dir():
+        fault = "is not a folder" if folder.exists() else "does not exist"
+        raise LidarKDError(f"{folder} {fault}. Give {wanted}.")
+    return folder
 
 
 def labelled(frames: list[Frame]) -> list[Frame]:
