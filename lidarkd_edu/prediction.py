@@ -1,14 +1,17 @@
-"""Labelling the scans of a file, a folder or a tree."""
+"""Labelling the scans of a file, a folder, a tree or a drive."""
 
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from lidarkd_edu.choices import Split
 from lidarkd_edu.data.formats.ply import write_ply
 from lidarkd_edu.data.scan_files import KINDS, SUFFIXES, read_scan, write_labels
-from lidarkd_edu.data.tree import SPLITS, frames_in, require_frames, scans_in
+from lidarkd_edu.data.tree import LAYOUTS, SPLITS, Frame, frames_under, require_frames, scans_in
 from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.files import Outputs
 from lidarkd_edu.report import counted, progress_bar
 
 if TYPE_CHECKING:  # A wrong path is refused without waiting for torch.
@@ -19,62 +22,89 @@ UNREADABLE = (".las", ".laz", ".e57", ".pts", ".xyz")
 """Point clouds too. In a folder they are named as faults, not passed over in silence."""
 
 
-def prediction_targets(source: Path, out: Path, split: Split | None) -> dict[Path, Path]:
-    """Map each scan in `source`, a file, folder, sequence or tree, to its label file in `out`."""
+def prediction_targets(
+    source: Path, out: Path, split: Split | None, ply: bool = False
+) -> dict[Path, Path]:
+    """Map each scan in `source` to its label file in `out`, if that folder may take them."""
+    wanted = f"{KINDS}, the folder that they are in, {LAYOUTS}"
     if not source.exists():
-        raise LidarKDError(f"{source} does not exist. Give {KINDS}, a folder of them or a tree.")
-    scans = [source] if source.is_file() else scans_in(source, SUFFIXES + UNREADABLE)
-    if (source / "velodyne").is_dir():  # One sequence.
-        frames = frames_in(source.resolve() / "velodyne")
-        targets = {frame.scan: frame.prediction(out / "sequences") for frame in frames}
-    elif scans and not _holds_a_tree(source):
-        targets = {scan: out / f"{name}.label" for scan, name in _distinct_names(scans).items()}
-    elif _holds_a_tree(source):
-        frames = require_frames(source, SPLITS[split] if split else None, need_labels=False)
-        targets, split = {frame.scan: frame.prediction(out / "sequences") for frame in frames}, None
-    else:
-        targets = {}
-    if not targets:
-        raise LidarKDError(
-            f"{source} holds no scans. Give {KINDS}, the folder that they are in, "
-            "or a tree such as sequences/00/velodyne/000000.bin."
-        )
-    if split:
+        raise LidarKDError(f"{source} does not exist. Give {wanted}.")
+    if split and _holds_a_tree(source):
+        frames = require_frames(source, SPLITS[split], need_labels=False)
+        targets = _frame_targets(frames, source, out)
+    elif split:
         raise LidarKDError(f"{source} is not a whole tree, so it has no splits. Leave out --split.")
-    for scan, target in targets.items():
-        folder = target.parent.resolve() if target.exists() else None
-        if folder and (folder.name == "labels" or folder == scan.parent.resolve()):
-            raise LidarKDError(f"{target} exists and may be ground truth. Choose another --out.")
+    elif scans := _loose_scans(source):
+        targets = {scan: out / f"{name}.label" for scan, name in _distinct_names(scans).items()}
+    else:
+        targets = _frame_targets(frames_under(source.resolve()), source.resolve(), out)
+    if not targets:
+        raise LidarKDError(f"{source} holds no scans. Give {wanted}.")
+
+    # A stranger's file suggests a folder of ground truth, and predictions must not mix with that.
+    outputs = Outputs(out)
+    files = [*targets.values(), *(t.with_suffix(COLOURED) for t in targets.values() if ply)]
+    outputs.require_replaceable(*(file for file in files if not outputs.wrote(file)))
     return targets
 
 
 def write_predictions(
     segmenter: "Segmenter",
     targets: dict[Path, Path],
+    out: Path,
     columns: int | None = None,
     ply: bool = False,
     quiet: bool = False,
 ) -> None:
-    """Write each scan's label file. A bad scan costs only its own, and is named at the end."""
-    inputs, faults = {scan.resolve() for scan in targets if ply}, []
+    """Write each scan's label file under `out`.
+
+    A bad scan, or a file that the user has corrected, costs only itself and is named at the end.
+    """
+    outputs, faults = Outputs(out), []
     with progress_bar("Predicting", quiet) as show:
         for done, (scan, target) in enumerate(targets.items(), start=1):
-            coloured = target.with_suffix(COLOURED)
             try:
-                if ply and coloured.resolve() in inputs:
-                    raise LidarKDError(f"{coloured} is an input too. Choose another --out.")
-                points = read_scan(scan, columns)
-            except (LidarKDError, OSError) as error:
+                points = _read(scan, columns)
+                labels = segmenter(points).labels
+                with outputs.writing(target) as draft:
+                    write_labels(draft, labels)
+                if ply:
+                    with outputs.writing(target.with_suffix(COLOURED)) as draft:
+                        write_ply(draft, points, labels, segmenter.classes)
+            except LidarKDError as error:
                 faults.append(str(error))
-                continue
-            labels = segmenter(points).labels
-            write_labels(target, labels)
-            if ply:
-                write_ply(coloured, points, labels, segmenter.classes)
             show(done / len(targets), f"scan {done} of {len(targets)}")
     if faults:
         summary = f"Labelled {len(targets) - len(faults)} of {counted(len(targets), 'scan')}, but:"
         raise LidarKDError("\n".join([summary] * (len(targets) > 1) + faults))
+
+
+def _read(scan: Path, columns: int | None) -> np.ndarray:
+    """An unreadable scan is one bad file, whereas a disk that cannot be written ends the run."""
+    try:
+        return read_scan(scan, columns)
+    except OSError as error:
+        raise LidarKDError(f"{scan} cannot be read: {error.strerror}. Copy it again.") from None
+
+
+def _loose_scans(source: Path) -> list[Path]:
+    """The scans that lie in `source` itself, unless it has the layout of a dataset."""
+    if source.is_file():
+        return [source]
+    if _holds_a_tree(source) or any((source / n).is_dir() for n in ("velodyne", "velodyne_points")):
+        return []
+    scans, outputs = scans_in(source, SUFFIXES + UNREADABLE), Outputs(source)
+    # The coloured copies that an earlier run put beside these scans are no new scans.
+    copies = {name + COLOURED for scan in scans for name in (scan.stem, scan.name)}
+    return [scan for scan in scans if not (scan.name in copies and outputs.wrote(scan))]
+
+
+def _frame_targets(frames: list[Frame], source: Path, out: Path) -> dict[Path, Path]:
+    """The benchmark's layout or, if two sequences share a name, the folders of `source`."""
+    sequences = {frame.sequence for frame in frames}
+    if len({sequence.name.casefold() for sequence in sequences}) == len(sequences):
+        return {frame.scan: frame.prediction(out / "sequences") for frame in frames}
+    return {f.scan: f.prediction((out / f.sequence.relative_to(source)).parent) for f in frames}
 
 
 def _holds_a_tree(folder: Path) -> bool:

@@ -21,7 +21,7 @@ def test_from_simulation_to_scores(lidarkd, tmp_path):
     lidarkd("simulate", "--out", data, "--scans", 2, "--seed", 3)
     assert "traffic-sign" in lidarkd("train", data, "--out", run, "--preset", "tiny", "--steps", 2)
     lidarkd("predict", data, "--out", out, "--model", run, "--split", "valid")
-    assert [p.relative_to(out).as_posix() for p in out.rglob("*.*")] == [
+    assert [p.relative_to(out).as_posix() for p in out.rglob("*.label")] == [
         "sequences/08/predictions/000000.label"
     ]
     by_model = json.loads(lidarkd("evaluate", data, "--model", run, "--json"))

@@ -118,3 +118,27 @@ def test_a_folder_with_no_frames_is_refused(tmp_path):
         unlabelled_frames(tmp_path)
     with pytest.raises(LidarKDError, match="does not exist"):
         unlabelled_frames(tmp_path / "nowhere")
+
+
+def written(out):
+    return sorted(path.relative_to(out).as_posix() for path in out.rglob("*.label"))
+
+
+@EACH_LAYOUT
+def test_each_layout_is_predicted_as_the_tree_is(lidarkd, tmp_path, lay_out):
+    lidarkd("predict", FRAMES[1].scan, "--out", tmp_path / "alone")
+    lidarkd("predict", lay_out(tmp_path / "day/one"), "--out", out := tmp_path / "out")
+    folder = f"sequences/{'0003' if lay_out is tracking_folder else 'one'}/predictions"
+    assert written(out) == [f"{folder}/000000.label", f"{folder}/000001.label"]
+    assert (out / written(out)[1]).read_bytes() == (tmp_path / "alone/000001.label").read_bytes()
+
+
+def test_sequences_of_one_name_keep_their_labels_apart(lidarkd, tmp_path):
+    object_folder(tmp_path / "data/a/training")
+    raw_drive(tmp_path / "data/b/Training")
+    lidarkd("predict", tmp_path / "data", "--out", tmp_path / "out")
+    assert written(tmp_path / "out") == [
+        f"{folder}/predictions/00000{n}.label"
+        for folder in ("a/training", "b/Training")
+        for n in "01"
+    ]

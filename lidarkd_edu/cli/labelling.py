@@ -20,12 +20,15 @@ from lidarkd_edu.cli.options import (
     path_option,
 )
 from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.files import Outputs
 
 
 def predict(
     source: Annotated[
         Path,
-        path_argument("A .bin, .pcd, .ply or .npy scan, a folder, or a tree.", metavar="INPUT"),
+        path_argument(
+            "A .bin, .pcd, .ply or .npy scan, a folder, a tree or a KITTI drive.", metavar="INPUT"
+        ),
     ],
     out: Annotated[Path, path_option("Folder for the .label files.")],
     model: Model = None,
@@ -43,14 +46,14 @@ def predict(
     from lidarkd_edu.prediction import prediction_targets, write_predictions
     from lidarkd_edu.report import counted
 
-    targets = prediction_targets(source, out, split)
+    targets = prediction_targets(source, out, split, ply)
     if source.is_file():
         read_scan(source, columns)  # A bad file is refused without waiting for torch.
 
     from lidarkd_edu.segmenter import Segmenter
 
     segmenter = Segmenter.load(model, device, engine, segments, precision, votes)
-    write_predictions(segmenter, targets, columns, ply)
+    write_predictions(segmenter, targets, out, columns, ply)
     print(f"Wrote {counted(len(targets), 'label file')} to {out}")
 
 
@@ -144,6 +147,8 @@ def show(
 
     if out.suffix.lower() not in (".html", ".htm"):
         raise LidarKDError(f"{out} is not the name of a page. Give --out a name ending in .html.")
+    outputs, preview = Outputs(out.parent), out.with_suffix(".preview.png")
+    outputs.require_replaceable(out, preview)
     points, frame = read_scan(scan, columns), Frame(scan.absolute())
     if labels is None and scan.absolute().parent.name == "velodyne" and frame.labels.exists():
         labels = frame.labels
@@ -157,7 +162,7 @@ def show(
     segmenter = Segmenter.load(model, device, engine)
     scene = compose(points, segmenter(points).labels, truth, segmenter.classes)
     title = f"{out.stem}: {scan.name}"
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_page(out, scene, title)
-    write_picture(out.with_suffix(".preview.png"), scene, title)
+    with outputs.writing(preview) as still, outputs.writing(out) as page:
+        write_page(page, scene, title)
+        write_picture(still, scene, title)
     print(f"Open {out} in a browser.")

@@ -115,6 +115,8 @@ def sequences_folder(data: Path) -> Path:
     if data.resolve().name == "sequences" or any(data.glob("[0-9][0-9]/velodyne")):
         return data
     nested = sorted(data.glob("*/sequences"))
+    if len(nested) > 1:  # Predictions have a sequences/ too.
+        nested = [folder for folder in nested if any(folder.glob("*/velodyne"))] or nested
     if len(nested) > 1:
         names = ", ".join(str(folder.parent) for folder in nested)
         raise LidarKDError(f"{data} holds several datasets: {names}. Give one of them.")

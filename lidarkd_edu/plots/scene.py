@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
+from lidarkd_edu.files import write_whole
 from lidarkd_edu.plots.views import BACKGROUND, EYE, INK, RIGHT, WRONG, Scene, View
 
 PAGE = """<!DOCTYPE html>
@@ -42,7 +43,7 @@ def write_page(out: Path, scene: Scene, title: str) -> None:
     page = PAGE.format(
         title=escape(title), note=scene.note, plot=plot, ink=INK, background=BACKGROUND
     )
-    out.write_text(page, encoding="utf-8", errors="replace")
+    write_whole(out, page.encode(errors="replace"))
 
 
 def scene_figure(scene: Scene) -> go.Figure:

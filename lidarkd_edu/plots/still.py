@@ -10,6 +10,7 @@ from matplotlib.legend import Legend
 from matplotlib.patches import Patch
 
 from lidarkd_edu.data.classes import Classes, SemanticClass
+from lidarkd_edu.files import whole_file
 from lidarkd_edu.plots.views import BACKGROUND, EYE, INK, NO_CLASS, Scene, View, flatten
 
 Place = Literal["upper center", "outside lower center"]
@@ -37,7 +38,8 @@ def write_picture(out: Path, scene: Scene, title: str) -> None:
         figure.text(left / size[0], (foot + PANEL + 9) / size[1], view.caption, size=13, color=INK)
     legend = _add_legend(figure, list(scene.legend.values()), columns, "upper center")
     legend.set_bbox_to_anchor((0.5, foot / size[1]))
-    figure.savefig(out, format="png", dpi=DPI)
+    with whole_file(out) as file:
+        figure.savefig(file, format="png", dpi=DPI)
 
 
 def projection_figure(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -11,7 +12,7 @@ from lidarkd_edu.choices import Engine, Precision, Segments
 from lidarkd_edu.config import AS_WRITTEN, Config, change_config
 from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.files import write_whole
+from lidarkd_edu.files import Outputs
 from lidarkd_edu.report import counted, duration, markdown_table, print_table, say
 from lidarkd_edu.runtime import choose_backend, choose_device
 from lidarkd_edu.sparse.backend import Backend
@@ -25,6 +26,7 @@ from lidarkd_edu.training.setup import Parts, Scans, new_trainer, starting_point
 DEFAULT_STEPS = 1000
 """Replaces a length in minutes, which would give the cheaper arms more steps."""
 TRIAL_BATCHES = 4
+RESULTS = ("results.json", "results.md", "results.png")
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ def ablate(
     team, out = Team.join(choose_device(device)), Path(out).expanduser()
     backend = choose_backend(engine, segments, team.device, training=True, precision=precision)
     quiet, arms = quiet or not team.is_main, _by_name(ARMS if arms is None else arms)
+    team.on_main(lambda: Outputs(out).require_replaceable(*(out / name for name in RESULTS)))
     scans = Scans.find(data, config)
     if not scans.held_out:
         raise LidarKDError(
@@ -167,11 +170,13 @@ def _report(results: dict[str, Any], out: Path, quiet: bool) -> None:
     from lidarkd_edu.plots.ablation import ablation_figure  # Only now is matplotlib needed.
 
     headings, rows = comparison.table(results)
-    write_whole(out / "results.json", json.dumps(results, indent=1).encode())
-    write_whole(out / "results.md", markdown_table(headings, rows).encode())
-    ablation_figure(comparison.scores_by_arm(results), comparison.caption(results)).savefig(
-        out / "results.png"
-    )
+    figure = ablation_figure(comparison.scores_by_arm(results), comparison.caption(results))
+    figure.savefig(plot := BytesIO(), format="png")
+    texts = json.dumps(results, indent=1), markdown_table(headings, rows)
+    outputs = Outputs(out)
+    for name, content in zip(RESULTS, [*map(str.encode, texts), plot.getvalue()], strict=True):
+        with outputs.writing(out / name) as draft:
+            draft.write_bytes(content)
     if not quiet:
         print_table(headings, rows)
         print(f"{comparison.caption(results)}. The table and a plot are in {out}")

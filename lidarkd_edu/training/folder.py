@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from lidarkd_edu.config import Config, load_config
 from lidarkd_edu.data.tree import Frame
 from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.files import write_whole
+from lidarkd_edu.files import discard_drafts, write_whole
 from lidarkd_edu.student import FILE_NAME
 from lidarkd_edu.training.board import Board
 from lidarkd_edu.training.checkpoint import CURE, Checkpoint
@@ -60,6 +60,9 @@ class RunFolder:
                 f"{self.path} already holds a run. Add --resume to go on with it, "
                 "or choose another --out."
             )
+        else:
+            self._require_no_strangers()
+        discard_drafts(self.path)
 
     def require_same(self, identity: dict[str, Any]) -> None:
         """Refuse a run that is not the one that was started here."""
@@ -67,12 +70,11 @@ class RunFolder:
             before = self.checkpoint.identity()
         elif self.student.exists():
             raise LidarKDError(f"{self.path} holds a student but no checkpoint. {CURE}")
-        elif self.config.exists() and not self.metrics.exists():
-            raise LidarKDError(f"{self.config} would be replaced. Choose another --out.")
-        elif self.config.exists():
-            before = {"config": self.read_config().model_dump(mode="json")}
         else:
-            return
+            self._require_no_strangers()
+            if not self.config.exists():
+                return
+            before = {"config": self.read_config().model_dump(mode="json")}
         if changed := differences(before, identity):
             raise LidarKDError(
                 f"The run in {self.path} cannot go on, because {'; '.join(changed)}. "
@@ -100,7 +102,8 @@ class RunFolder:
             with self.metrics.open("a+b") as log:
                 log.seek(0)
                 log.truncate(sum(len(line) for line in islice(log, steps) if line.endswith(b"\n")))
-            write_whole(self.config, text.encode(), durable=True)
+            if not (steps and self._records(config)):  # The user may have added remarks.
+                write_whole(self.config, text.encode(), durable=True)
             self.board = Board(self.path / "tensorboard", first_step=steps + 1)
 
     def log(self, record: dict[str, Any]) -> None:
@@ -128,6 +131,23 @@ class RunFolder:
         """A run that never took a step left nothing. A config with no log is the user's own."""
         started = self.metrics.stat().st_size > 0 if self.metrics.exists() else self.config.exists()
         return started or self.student.exists() or self.checkpoint.exists()
+
+    def _require_no_strangers(self) -> None:
+        """Before its first checkpoint, a run has a config only beside a log, and no scores."""
+        logged = self.metrics.exists() and self.metrics.stat().st_size > 0
+        strangers = {
+            self.config: self.config.exists() and not self.metrics.exists(),
+            self.metrics: logged and not self.config.exists(),
+            self.scores: self.scores.exists(),
+        }
+        if file := next(filter(strangers.get, strangers), None):
+            raise LidarKDError(f"{file} would be replaced. Choose another --out.")
+
+    def _records(self, config: Config) -> bool:
+        try:
+            return self.read_config() == config
+        except LidarKDError:
+            return False
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

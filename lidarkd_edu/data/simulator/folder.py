@@ -1,5 +1,6 @@
 """Simulated scans on disk, in SemanticKITTI's layout."""
 
+import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,6 +11,7 @@ from PIL import Image
 from lidarkd_edu.data.simulator.scan import SimulatedScan, check_settings, simulate_scan
 from lidarkd_edu.data.simulator.sensors import calibration_text
 from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.files import drafting, write_whole
 
 VERSION = 1
 """Names the cached sample. Raise it, and remake data_samples/, whenever the output changes."""
@@ -30,7 +32,7 @@ def simulate(out: Path, scans: int = 8, seed: int = 0, columns: int = 1024) -> P
     check_settings(seed, columns)
     if scans < 1:
         raise LidarKDError(f"Cannot write {scans} scans to {out}. Ask for 1 or more.")
-    if (out / "sequences").exists():
+    if os.path.lexists(out / "sequences"):
         raise LidarKDError(
             f"{out / 'sequences'} already exists, and simulated scans would overwrite or mix "
             "with what is in it. Choose another folder, or remove that one."
@@ -38,12 +40,13 @@ def simulate(out: Path, scans: int = 8, seed: int = 0, columns: int = 1024) -> P
     # Hashed rather than counted up from `seed`, so that neighbouring seeds share no street.
     seeds = np.random.SeedSequence(seed).generate_state(scans, np.uint64).tolist()
     training = scans - max(scans // 4, 1) if scans >= 2 else 1
-    for sequence, part in (("00", seeds[:training]), ("08", seeds[training:])):
-        for frame, scan_seed in enumerate(part):
-            _write_scan(out / "sequences" / sequence, frame, simulate_scan(scan_seed, columns))
-    if not (out / "README.md").exists():  # `out` may be somebody's project.
+    with drafting(out / "sequences") as draft:
+        for sequence, part in (("00", seeds[:training]), ("08", seeds[training:])):
+            for frame, scan_seed in enumerate(part):
+                _write_scan(draft / sequence, frame, simulate_scan(scan_seed, columns))
+    if not os.path.lexists(out / "README.md"):  # `out` may be somebody's project.
         text = README.format(scans=scans, seed=seed, columns=columns)
-        (out / "README.md").write_text(text, encoding="utf-8")
+        write_whole(out / "README.md", text.encode())
     return out
 
 
@@ -66,7 +69,8 @@ def sample_folder() -> Path:
 def _write_scan(sequence: Path, frame: int, scan: SimulatedScan) -> None:
     for name in ("velodyne", "labels", "image_2"):
         (sequence / name).mkdir(parents=True, exist_ok=True)
-    scan.points.astype("<f4").tofile(sequence / "velodyne" / f"{frame:06d}.bin")
-    scan.labels.astype("<u4").tofile(sequence / "labels" / f"{frame:06d}.label")
+    # NumPy's own `tofile` does not say why a write failed.
+    (sequence / f"velodyne/{frame:06d}.bin").write_bytes(scan.points.astype("<f4").tobytes())
+    (sequence / f"labels/{frame:06d}.label").write_bytes(scan.labels.astype("<u4").tobytes())
     Image.fromarray(scan.image).save(sequence / "image_2" / f"{frame:06d}.png")
     (sequence / "calib.txt").write_text(calibration_text(), encoding="utf-8")
