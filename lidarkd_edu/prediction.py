@@ -4,12 +4,18 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from lidarkd_edu.choices import Split
 from lidarkd_edu.data.formats.ply import write_ply
 from lidarkd_edu.data.scan_files import KINDS, SUFFIXES, read_scan, write_labels
-from lidarkd_edu.data.tree import LAYOUTS, SPLITS, Frame, frames_under, require_frames, scans_in
+from lidarkd_edu.data.tree import (
+    LAYOUTS,
+    SPLITS,
+    Frame,
+    frames_under,
+    holds_a_tree,
+    require_frames,
+    scans_in,
+)
 from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.files import Outputs
 from lidarkd_edu.report import counted, progress_bar
@@ -29,7 +35,7 @@ def prediction_targets(
     wanted = f"{KINDS}, the folder that they are in, {LAYOUTS}"
     if not source.exists():
         raise LidarKDError(f"{source} does not exist. Give {wanted}.")
-    if split and _holds_a_tree(source):
+    if split and holds_a_tree(source):
         frames = require_frames(source, SPLITS[split], need_labels=False)
         targets = _frame_targets(frames, source, out)
     elif split:
@@ -64,14 +70,18 @@ def write_predictions(
     with progress_bar("Predicting", quiet) as show:
         for done, (scan, target) in enumerate(targets.items(), start=1):
             try:
-                points = _read(scan, columns)
-                labels = segmenter(points).labels
+                points = read_scan(scan, columns)
+            except (LidarKDError, OSError) as error:
+                faults.append(str(error))
+                continue
+            labels = segmenter(points).labels
+            try:
                 with outputs.writing(target) as draft:
                     write_labels(draft, labels)
                 if ply:
                     with outputs.writing(target.with_suffix(COLOURED)) as draft:
                         write_ply(draft, points, labels, segmenter.classes)
-            except LidarKDError as error:
+            except LidarKDError as error:  # A full disk, by contrast, ends the run.
                 faults.append(str(error))
             show(done / len(targets), f"scan {done} of {len(targets)}")
     if faults:
@@ -79,19 +89,11 @@ def write_predictions(
         raise LidarKDError("\n".join([summary] * (len(targets) > 1) + faults))
 
 
-def _read(scan: Path, columns: int | None) -> np.ndarray:
-    """An unreadable scan is one bad file, whereas a disk that cannot be written ends the run."""
-    try:
-        return read_scan(scan, columns)
-    except OSError as error:
-        raise LidarKDError(f"{scan} cannot be read: {error.strerror}. Copy it again.") from None
-
-
 def _loose_scans(source: Path) -> list[Path]:
     """The scans that lie in `source` itself, unless it has the layout of a dataset."""
     if source.is_file():
         return [source]
-    if _holds_a_tree(source) or any((source / n).is_dir() for n in ("velodyne", "velodyne_points")):
+    if holds_a_tree(source) or any((source / n).is_dir() for n in ("velodyne", "velodyne_points")):
         return []
     scans, outputs = scans_in(source, SUFFIXES + UNREADABLE), Outputs(source)
     # The coloured copies that an earlier run put beside these scans are no new scans.
@@ -105,11 +107,6 @@ def _frame_targets(frames: list[Frame], source: Path, out: Path) -> dict[Path, P
     if len({sequence.name.casefold() for sequence in sequences}) == len(sequences):
         return {frame.scan: frame.prediction(out / "sequences") for frame in frames}
     return {f.scan: f.prediction((out / f.sequence.relative_to(source)).parent) for f in frames}
-
-
-def _holds_a_tree(folder: Path) -> bool:
-    patterns = ("sequences", "*/sequences", "[0-9][0-9]/velodyne")
-    return folder.is_dir() and any(any(folder.glob(pattern)) for pattern in patterns)
 
 
 def _distinct_names(scans: list[Path]) -> dict[Path, str]:

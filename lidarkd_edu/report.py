@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import groupby
 from time import perf_counter
 from typing import Any
 
@@ -13,10 +14,12 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from lidarkd_edu.data.classes import describe_unmapped
-from lidarkd_edu.data.tree import SPLITS
+from lidarkd_edu.data.tree import SPLITS, Frame, name_ranges
 
 LOG_EVERY = 30.0
 """Seconds between lines of progress where no bar can be drawn, such as in a log file."""
+MAX_RANGES = 20
+"""For each sequence. Labelling every tenth scan leaves hundreds of gaps."""
 
 
 def _console(stderr: bool) -> Console:
@@ -33,6 +36,16 @@ def say(text: str, quiet: bool = False) -> None:
 def counted(n: int, noun: str) -> str:
     """Such as "1 scan" or "4,071 scans"."""
     return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def describe_unlabelled(frames: list[Frame], purpose: str) -> str:
+    """Say how many scans are left out of `purpose` for want of a label file, and which."""
+    lines = [f"Left out of {purpose}, with no label file: {counted(len(frames), 'scan')}."]
+    for sequence, its_frames in groupby(frames, lambda frame: frame.sequence):
+        ranges = name_ranges(frame.scan.stem for frame in its_frames)
+        rest = f" and {counted(len(ranges) - MAX_RANGES, 'more gap')}" * (len(ranges) > MAX_RANGES)
+        lines.append(f"  {sequence / 'labels'} lacks {', '.join(ranges[:MAX_RANGES])}{rest}.")
+    return "\n".join(lines)
 
 
 def duration(seconds: float) -> str:

@@ -109,3 +109,15 @@ def test_a_zip_that_the_server_would_refuse_is_not_written(lidarkd, split, name,
     path.unlink() if content is None else np.array(content, "<u4").tofile(path)
     submit = ["submit", split, "--out", split / "s.zip", "--predictions", split]
     assert cause in lidarkd(*submit, fails=True) and not list(split.glob("s.zip*"))
+
+
+def test_what_predict_wrote_twice_is_submitted_with_its_zeros(lidarkd, split, tmp_path_factory):
+    out = tmp_path_factory.mktemp("guess")
+    np.r_[np.zeros(4), 1:9].astype("<f4").tofile(split / "sequences/11/velodyne/000000.bin")
+    for _ in range(2):
+        lidarkd("predict", split, "--out", out, "--split", "test", "--ply")
+    lidarkd("submit", split, "--out", split / "s.zip", "--predictions", out)
+    name = "sequences/11/predictions/000000.label"
+    with zipfile.ZipFile(split / "s.zip") as archive:
+        assert archive.read(name) == (out / name).read_bytes()
+        assert archive.read(name)[:4] == bytes(4) and len(archive.namelist()) == 1 + 11 * 4

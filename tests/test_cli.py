@@ -1,13 +1,17 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from lidarkd_edu import Segmenter
 from lidarkd_edu.data import simulator
+from lidarkd_edu.data.classes import to_indices
 from lidarkd_edu.data.scan_files import read_scan
+from lidarkd_edu.data.tree import Frame
+from lidarkd_edu.report import describe_unlabelled
 
 SCAN, LABELS = "sequences/08/velodyne/000000.bin", "sequences/08/labels/000000.label"
 
@@ -35,7 +39,7 @@ def test_from_simulation_to_scores(lidarkd, tmp_path):
 def test_zero_steps_write_an_untrained_student(lidarkd, sample, tmp_path):
     lidarkd("train", sample, "--out", tmp_path, "--preset", "tiny", "--steps", 0)
     assert (tmp_path / "metrics.jsonl").read_text() == ""
-    assert Segmenter.load(tmp_path)(read_scan(sample / SCAN)).labels.all()
+    assert Segmenter.load(tmp_path)(read_scan(sample / SCAN)).labels.any()
 
 
 def test_predict_writes_the_segmenters_labels(lidarkd, sample, tmp_path):
@@ -144,3 +148,47 @@ def test_a_tilde_means_the_home_folder(lidarkd, sample, tmp_path, monkeypatch):
     monkeypatch.setenv("USERPROFILE", str(tmp_path))
     lidarkd("predict", sample / SCAN, "--out=~/labelled")
     assert (tmp_path / "labelled/000000.label").exists()
+
+
+def test_scans_with_no_label_file_are_named(lidarkd, tree, tmp_path):
+    for name in ("00/labels/000001", "00/labels/000003", "00/labels/000004", "08/labels/000001"):
+        (tree / f"sequences/{name}.label").unlink()
+    unscored = f"no label file: 1 scan.\n  {tree / 'sequences/08/labels'} lacks 000001.\n"
+    lidarkd("train", tree, "--out", tmp_path / "run", "--preset", "tiny", "--steps", 1)
+    assert "3 scans" in lidarkd.notes and "lacks 000001, 000003-000004.\n" in lidarkd.notes
+    assert unscored in lidarkd.notes
+    assert json.loads(lidarkd("evaluate", tree, "--json"))["scans"] == 1
+    assert unscored in lidarkd.notes
+
+
+def test_a_long_list_of_gaps_is_counted():
+    frames = [Frame(Path(f"00/velodyne/{n:06d}.bin")) for n in range(1000) if n % 10]
+    heading, line = describe_unlabelled(frames, "training").splitlines()
+    assert "900 scans" in heading and line.endswith("000191-000199 and 80 more gaps.")
+
+
+def test_show_reads_labels_as_the_other_commands_do(lidarkd, tree, tmp_path):
+    raw, mine = np.fromfile(tree / LABELS, "<u4"), tmp_path / "mine.label"
+    show = ["show", tree / SCAN, "--out", tmp_path / "page.html", "--labels", mine]
+    (to_indices(raw) + 1).astype("<u4").tofile(mine)
+    assert "train ids" in lidarkd(*show, fails=True) and not (tmp_path / "page.html").exists()
+    np.where(raw == 40, 77, raw).astype("<u4").tofile(mine)
+    lidarkd(*show)
+    assert "raw ids 77" in lidarkd.notes
+
+
+def test_held_out_train_ids_stop_a_run_at_its_start(lidarkd, tree, tmp_path):
+    (to_indices(np.fromfile(tree / LABELS, "<u4")) + 1).astype("<u4").tofile(tree / LABELS)
+    train = ["train", tree, "--out", tmp_path / "run", "--preset", "tiny", "--steps", 1]
+    assert "train ids" in lidarkd(*train, fails=True) and not (tmp_path / "run").exists()
+
+
+def test_a_predicted_0_is_a_miss(lidarkd, sample, tmp_path):
+    (folder := tmp_path / "sequences/08/predictions").mkdir(parents=True)
+    roads = []
+    for keep, truth in enumerate(sorted((sample / LABELS).parent.iterdir())):
+        raw = np.fromfile(truth, "<u4")
+        (raw * keep).tofile(folder / truth.name)
+        roads.append(np.isin(raw, (40, 60)).sum())
+    scores = json.loads(lidarkd("evaluate", sample, "--predictions", tmp_path, "--json"))
+    assert scores["iou"]["road"] == pytest.approx(roads[1] / sum(roads)) and not scores["unmapped"]

@@ -10,7 +10,9 @@ from lidarkd_edu.errors import LidarKDError
 
 
 def check(
-    data: Annotated[Path | None, path_argument(TREE)] = None,
+    data: Annotated[
+        Path | None, path_argument(f"{TREE} Or KITTI's drives or object frames.")
+    ] = None,
     device: Device = None,
     engine: EngineOption = "auto",
 ) -> None:
@@ -32,6 +34,8 @@ def check(
             print(line)
         for split, (found, official) in result.scans.items():
             print(f"{split}: {found:,} of {official:,} scans.")
+        for folder, (scans, images) in result.others.items():
+            print(f"{folder}: {counted(scans, 'scan')}, {images:,} with an image.")
         faults += result.damaged
     if faults:
         raise LidarKDError(

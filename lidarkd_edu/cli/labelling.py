@@ -72,18 +72,21 @@ def evaluate(
     precision: PrecisionOption = "auto",
 ) -> None:
     """Score a student, or files of predictions, as the SemanticKITTI benchmark does."""
-    from lidarkd_edu.data.tree import SPLITS, require_frames
+    from lidarkd_edu.data.tree import SPLITS, find_frames, left_out, require_frames
 
     frames = require_frames(data, SPLITS[split], need_labels=True)
+    unscored = left_out(find_frames(data, SPLITS[split]), frames)
 
     from lidarkd_edu import evaluation
-    from lidarkd_edu.report import print_scores
+    from lidarkd_edu.report import describe_unlabelled, print_scores, say
     from lidarkd_edu.runtime import choose_device
     from lidarkd_edu.segmenter import Segmenter
     from lidarkd_edu.student import Student
     from lidarkd_edu.team import Team
 
     team, student = Team.join(choose_device(device)), Student.load(model)
+    if unscored:
+        say(describe_unlabelled(unscored, "the scores"), quiet=not team.is_main)
     if predictions:
         scores = evaluation.score_predictions(
             predictions, frames, student.blueprint.classes, as_json
@@ -141,18 +144,29 @@ def show(
     device: Device = None,
     engine: EngineOption = "auto",
 ) -> None:
-    """Draw a scan's truth, prediction and errors in a page that works offline."""
-    from lidarkd_edu.data.scan_files import read_labels, read_scan
-    from lidarkd_edu.data.tree import Frame
+    """Draw a scan's truth, prediction and errors, and its points on its photograph, offline."""
+    from lidarkd_edu.data.camera import Shot
+    from lidarkd_edu.data.classes import describe_unmapped, to_raw_ids
+    from lidarkd_edu.data.scan_files import check_labels, read_indices, read_scan
+    from lidarkd_edu.data.tree import frame_of
+    from lidarkd_edu.report import say
 
     if out.suffix.lower() not in (".html", ".htm"):
         raise LidarKDError(f"{out} is not the name of a page. Give --out a name ending in .html.")
     outputs, preview = Outputs(out.parent), out.with_suffix(".preview.png")
     outputs.require_replaceable(out, preview)
-    points, frame = read_scan(scan, columns), Frame(scan.absolute())
-    if labels is None and scan.absolute().parent.name == "velodyne" and frame.labels.exists():
+    points, frame, shot, truth = read_scan(scan, columns), frame_of(scan), None, None
+    if labels is None and frame and frame.labels.exists():
         labels = frame.labels
-    truth = read_labels(labels, scan, len(points)) if labels else None
+    if labels:
+        check_labels(labels, scan, len(points))  # A bad file is refused without waiting for torch.
+    if frame and frame.image.exists():
+        try:
+            shot = Shot.read(frame, points)
+        except LidarKDError as error:  # The scan can be drawn all the same.
+            say(f"The photograph is left out: {error}")
+    if frame and shot and (cause := shot.mismatch()):
+        say(f"{frame.calibration} does not fit {frame.image}: {cause}.")
 
     from lidarkd_edu.plots.scene import write_page
     from lidarkd_edu.plots.still import write_picture
@@ -160,7 +174,11 @@ def show(
     from lidarkd_edu.segmenter import Segmenter
 
     segmenter = Segmenter.load(model, device, engine)
-    scene = compose(points, segmenter(points).labels, truth, segmenter.classes)
+    if labels:
+        indices, unmapped = read_indices(labels, scan, segmenter.classes, len(points))
+        truth = to_raw_ids(indices, segmenter.classes)
+        say(describe_unmapped(unmapped), quiet=not unmapped)
+    scene = compose(points, segmenter(points).labels, truth, segmenter.classes, shot)
     title = f"{out.stem}: {scan.name}"
     with outputs.writing(preview) as still, outputs.writing(out) as page:
         write_page(page, scene, title)

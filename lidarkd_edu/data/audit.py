@@ -1,20 +1,20 @@
-"""Holding a SemanticKITTI tree against the official one: what is damaged, and what is missing."""
+"""What is damaged in a folder of scans, and what a SemanticKITTI tree lacks of the official one."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
 from os import SEEK_END
 from pathlib import Path
 
-from lidarkd_edu.data.calibration import read_projection
+from lidarkd_edu.data.camera import camera_faults
 from lidarkd_edu.data.scan_files import POINT_BYTES, check_labels, read_image, read_scan
 from lidarkd_edu.data.tree import (
     SPLITS,
     Frame,
-    find_frames,
-    require_frames,
+    name_ranges,
     sequences_folder,
     spread,
+    unlabelled_frames,
 )
 from lidarkd_edu.errors import LidarKDError
 
@@ -23,6 +23,7 @@ FRAMES = (
     *(921, 1061, 3281, 631, 1901, 1731, 491, 1801, 4981, 831, 2721),
 )
 """How many frames each official sequence has, from 00 to 21."""
+NUMBERS = {f"{number:02d}": number for number in range(len(FRAMES))}
 ARCHIVES = {
     "velodyne": "data_odometry_velodyne.zip",
     "labels": "data_odometry_labels.zip",
@@ -38,44 +39,67 @@ class Audit:
     """For each split, how many scans are there, and how many it should have."""
     damaged: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    others: dict[Path, tuple[int, int]] = field(default_factory=dict)
+    """For each drive or other folder outside the splits, its scans and how many have an image."""
 
 
 def audit(data: Path) -> Audit:
-    """Look at the size of every file, and into 20 scans of each sequence. It takes only seconds."""
-    root, result = sequences_folder(data), Audit()
-    require_frames(data, None, need_labels=False)
+    """Look at every file's size and every camera, and into 20 scans of each sequence."""
+    result, root = Audit(), _only_tree(data)
+    sequences: dict[Path, list[Frame]] = defaultdict(list)
+    for frame in unlabelled_frames(data):
+        sequences[frame.sequence].append(frame)
+    in_tree = [s for s in sequences if root and s.name in NUMBERS and root.samefile(s.parent)]
+    official = {sequence: NUMBERS[sequence.name] for sequence in in_tree}
+    if root and official:
+        _hold_against_official(root, {n: sequences[s] for s, n in official.items()}, result)
+    for sequence, frames in sequences.items():
+        is_test = official.get(sequence) in SPLITS["test"]  # Only ever labelled from scans.
+        with_image = [frame for frame in frames if not is_test and frame.image.exists()]
+        if sequence not in official:
+            result.others[sequence] = len(frames), len(with_image)
+        result.damaged += [*_damage(frames, with_image), *camera_faults(with_image)]
+    result.damaged = list(dict.fromkeys(result.damaged))  # Two checks may trip over one file.
+    return result
+
+
+def _only_tree(data: Path) -> Path | None:
+    """The sequences/ that training would take from `data`, if there is just one."""
+    try:
+        return sequences_folder(data)
+    except LidarKDError:
+        return None
+
+
+def _hold_against_official(root: Path, sequences: dict[int, list[Frame]], result: Audit) -> None:
     for split, numbers in SPLITS.items():
-        by_sequence = {number: find_frames(data, [number]) for number in numbers}
+        by_sequence = {number: sequences.get(number, []) for number in numbers}
         found = sum(map(len, by_sequence.values()))
         result.scans[split] = found, sum(FRAMES[number] for number in numbers)
         if absent := ", ".join(f"{n:02d}" for n, frames in by_sequence.items() if not frames):
             result.missing.append(f"{root} lacks sequences {absent}, of {ARCHIVES['velodyne']}.")
         for number, frames in by_sequence.items():
             present = {"velodyne": frames}
-            if split != "test" and frames:  # The test split is only ever labelled from scans.
+            if split != "test":
                 present["labels"] = [frame for frame in frames if frame.labels.exists()]
                 present["image_2"] = [frame for frame in frames if frame.image.exists()]
             for folder, have in present.items() if frames else ():
                 if gaps := missing_frames(number, (frame.scan.stem for frame in have)):
                     path = root / f"{number:02d}" / folder
                     result.missing.append(f"{path} lacks {gaps}, of {ARCHIVES[folder]}.")
-            result.damaged += _damage(frames, present.get("image_2", []))
-    return result
 
 
 def missing_frames(sequence: int, stems: Iterable[str]) -> str:
     """Name the official frames that are not among `stems`, as in "000002, 000007-000270"."""
     have = set(stems)
-    absent = [number for number in range(FRAMES[sequence]) if f"{number:06d}" not in have]
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(absent), lambda p: p[1] - p[0])]
-    return ", ".join(f"{run[0]:06d}" + f"-{run[-1]:06d}" * (len(run) > 1) for run in runs)
+    official = (f"{number:06d}" for number in range(FRAMES[sequence]))
+    return ", ".join(name_ranges(stem for stem in official if stem not in have))
 
 
 def _damage(frames: list[Frame], with_image: list[Frame]) -> Iterator[str]:
     opened = set(spread(frames, 20))
     checks = [(_check_scan if frame in opened else _check_sizes, frame) for frame in frames]
     checks += [(_check_image, frame) for frame in with_image]
-    checks += [(_check_calibration, f) for f in {f.calibration: f for f in with_image}.values()]
     for check, frame in checks:
         try:
             check(frame)
@@ -103,7 +127,3 @@ def _check_image(frame: Frame) -> None:
         whole_png = file.read(4) == b"IEND"
     if not whole_png:
         read_image(frame.image)
-
-
-def _check_calibration(frame: Frame) -> None:
-    read_projection(frame.calibration)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
 from lidarkd_edu.choices import Split
@@ -87,7 +88,18 @@ class Frame:
         )
 
 
-def holds_frames(folder: Path) -> bool:
+def frame_of(scan: Path) -> Frame | None:
+    """Return the frame of a scan that lies in one of KITTI's layouts."""
+    folder = _spelt_out(scan.parent)
+    return Frame(folder / scan.name) if _holds_frames(folder) else None
+
+
+def _spelt_out(folder: Path) -> Path:
+    """Layouts are told by their folders' names, which "." and ".." hide."""
+    return folder.resolve() if ".." in folder.parts else folder.absolute()
+
+
+def _holds_frames(folder: Path) -> bool:
     """Whether one of KITTI's layouts keeps its scans in a folder of this name."""
     return folder.name == "velodyne" or _is_raw(folder) or _is_tracking(folder)
 
@@ -133,6 +145,24 @@ def find_frames(data: Path, sequences: Iterable[int] | None) -> list[Frame]:
     return [frame for folder in folders for frame in frames_in(folder)]
 
 
+def holds_a_tree(folder: Path) -> bool:
+    """Whether `folder` is one of the three levels from which `sequences_folder` finds a tree."""
+    patterns = ("sequences", "*/sequences", "[0-9][0-9]/velodyne")
+    return folder.is_dir() and any(any(folder.glob(pattern)) for pattern in patterns)
+
+
+def name_ranges(stems: Iterable[str]) -> list[str]:
+    """Join the names that count up by one, as in ["000002", "000007-000270", "yard"]."""
+    runs: list[list[str]] = []
+    for stem in stems:
+        last = runs[-1][-1] if runs else ""
+        if stem.isdecimal() and last.isdecimal() and int(stem) == int(last) + 1:
+            runs[-1][1:] = [stem]
+        else:
+            runs.append([stem])
+    return ["-".join(run) for run in runs]
+
+
 def frames_in(velodyne: Path) -> list[Frame]:
     """Return the frames of one sequence's folder of scans."""
     by_stem: dict[str, Path] = {}
@@ -146,9 +176,8 @@ def frames_in(velodyne: Path) -> list[Frame]:
 
 def frames_under(folder: Path) -> list[Frame]:
     """Return the frames of every tree, drive and benchmark at any depth of `folder`, in order."""
-    # Layouts are told by their folders' names, which "." and ".." hide.
-    folder = folder.resolve() if ".." in folder.parts else folder.absolute()
-    return [frame for found in _walk(folder) if holds_frames(found) for frame in frames_in(found)]
+    found = filter(_holds_frames, _walk(_spelt_out(folder)))
+    return [frame for scans in found for frame in frames_in(scans)]
 
 
 def unlabelled_frames(folder: Path | str) -> list[Frame]:
@@ -184,6 +213,11 @@ def labelled(frames: list[Frame]) -> list[Frame]:
     for frame in frames:
         check_labels(frame.labels, frame.scan)
     return frames
+
+
+def left_out(frames: list[Frame], kept: list[Frame]) -> list[Frame]:
+    """Return those of the frames that are not among `kept`, in order."""
+    return list(filterfalse(set(kept).__contains__, frames))
 
 
 def spread(frames: list[Frame], most: int) -> list[Frame]:

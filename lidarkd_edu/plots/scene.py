@@ -1,13 +1,18 @@
 """A segmented scan as one interactive HTML page, which needs no network."""
 
+from base64 import b64encode
 from html import escape
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
+from PIL import Image
 
+from lidarkd_edu.data.camera import Shot
 from lidarkd_edu.files import write_whole
+from lidarkd_edu.plots.overlay import caption, overlay
 from lidarkd_edu.plots.views import BACKGROUND, EYE, INK, RIGHT, WRONG, Scene, View
 
 PAGE = """<!DOCTYPE html>
@@ -21,17 +26,28 @@ body {{ margin: 0; height: 100vh; display: flex; flex-direction: column;
        font: 14px system-ui, sans-serif; color: {ink}; background: {background} }}
 h1 {{ margin: 12px 16px 2px; font-size: 20px }}
 p {{ margin: 0 16px 4px }}
-main {{ flex: 1; min-height: 0 }}
+main {{ flex: 1; min-height: 60vh }}
 main > div {{ height: 100% }}
+figure {{ margin: 0; padding: 8px 16px 16px }}
+figure div {{ display: grid; margin-top: 6px }}
+figure img {{ grid-area: 1 / 1; max-width: 100% }}
+#points:not(:checked) ~ div img + img {{ visibility: hidden }}
 </style>
 </head>
 <body>
 <h1>{title}</h1>
 <p>{note}. Drag to turn, scroll to zoom, click a class to hide it.</p>
 <main>{plot}</main>
+{photograph}
 </body>
 </html>
 """
+PHOTOGRAPH = """<figure>
+<input type="checkbox" id="points" checked>
+<label for="points"><b>Overlay the points on the photograph.</b></label> {caption}
+<div><img alt="The camera's photograph" src="{photo}"><img alt="The points" src="{dots}"></div>
+</figure>"""
+PHOTO_WIDTH = 1600
 
 
 def write_page(out: Path, scene: Scene, title: str) -> None:
@@ -41,7 +57,12 @@ def write_page(out: Path, scene: Scene, title: str) -> None:
     config = {"displaylogo": False, "modeBarButtons": tools}
     plot = scene_figure(scene).to_html(config, full_html=False, auto_play=False, div_id="scene")
     page = PAGE.format(
-        title=escape(title), note=scene.note, plot=plot, ink=INK, background=BACKGROUND
+        title=escape(title),
+        note=scene.note,
+        plot=plot,
+        photograph=_photograph(scene.shot) if scene.shot else "",
+        ink=INK,
+        background=BACKGROUND,
     )
     write_whole(out, page.encode(errors="replace"))
 
@@ -82,6 +103,18 @@ def scene_figure(scene: Scene) -> go.Figure:
         corner = {"x": 0, "xanchor": "left", "y": 1, "yanchor": "bottom", "pad": {"l": 16, "b": 4}}
         figure.layout.updatemenus = [menu | corner]
     return figure
+
+
+def _photograph(shot: Shot) -> str:
+    photo, dots = overlay(shot, PHOTO_WIDTH)
+    return PHOTOGRAPH.format(
+        caption=escape(caption(shot)), photo=_data_url(photo, "jpeg"), dots=_data_url(dots, "png")
+    )
+
+
+def _data_url(image: Image.Image, kind: str) -> str:
+    image.save(file := BytesIO(), kind, quality=90)
+    return f"data:image/{kind};base64,{b64encode(file.getvalue()).decode()}"
 
 
 def _trace(scene: Scene, view: View, index: int, colour: str) -> go.Scatter3d:

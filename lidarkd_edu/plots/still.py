@@ -1,6 +1,7 @@
 """Still pictures, drawn by matplotlib with no display."""
 
 from pathlib import Path
+from textwrap import wrap
 from typing import Literal
 
 import numpy as np
@@ -9,8 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.patches import Patch
 
+from lidarkd_edu.data.camera import Shot
 from lidarkd_edu.data.classes import Classes, SemanticClass
 from lidarkd_edu.files import whole_file
+from lidarkd_edu.plots.overlay import caption, overlay
 from lidarkd_edu.plots.views import BACKGROUND, EYE, INK, NO_CLASS, Scene, View, flatten
 
 Place = Literal["upper center", "outside lower center"]
@@ -21,17 +24,22 @@ PANEL = 600
 
 
 def write_picture(out: Path, scene: Scene, title: str) -> None:
-    """Write the scene as a PNG, with its views side by side."""
+    """Write the scene as a PNG, with its views side by side and any photograph below."""
     width = PANEL if len(scene.views) > 1 else 2 * PANEL
     columns = 10 if len(scene.views) > 1 else 7
     # Laid out in pixels, so that each pixel of a panel is one pixel of the file.
     gap, head, foot = 12, 78, 40 + 25 * -(-len(scene.legend) // columns)
     size = np.array([len(scene.views) * (width + gap) + gap, head + PANEL + foot])
-    figure = Figure(figsize=size / DPI, dpi=DPI)
+    figure = Figure(dpi=DPI)
+    below = _add_photograph(figure, scene.shot, gap, size[0] - 2 * gap) if scene.shot else 0
+    size[1], foot = size[1] + below, foot + below
+    figure.set_size_inches(*size / DPI)
     top = 1 - 28 / size[1]
     title = title.encode(errors="replace").decode()  # A file's name need not be valid Unicode.
     figure.text(gap / size[0], top, title, size=15, weight="bold", color=INK, parse_math=False)
-    figure.text(1 - gap / size[0], 6 / size[1], scene.note, size=10, color=INK, ha="right")
+    figure.text(
+        1 - gap / size[0], (below + 6) / size[1], scene.note, size=10, color=INK, ha="right"
+    )
     for number, view in enumerate(scene.views):
         left = gap + number * (width + gap)
         figure.figimage(_paint(scene, view, width), left, foot, origin="upper")
@@ -58,6 +66,17 @@ def projection_figure(
     axes.set_axis_off()
     _add_legend(figure, present, 6, "outside lower center")
     return figure
+
+
+def _add_photograph(figure: Figure, shot: Shot, gap: int, width: int) -> int:
+    """Draw the overlay and its caption at the figure's foot. Returns their height in pixels."""
+    photo, dots = overlay(shot, width)
+    photo.paste(dots, mask=dots)
+    figure.figimage(np.asarray(photo), gap, gap, origin="upper")
+    lines = wrap(caption(shot), width // 10)
+    x, y = np.array([gap, gap + photo.height + 9]) / DPI
+    figure.text(x, y, "\n".join(lines), size=13, color=INK, transform=figure.dpi_scale_trans)
+    return 2 * gap + photo.height + 22 * len(lines)
 
 
 def _paint(scene: Scene, view: View, width: int) -> np.ndarray:

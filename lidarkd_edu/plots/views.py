@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lidarkd_edu.data.camera import Shot
 from lidarkd_edu.data.classes import UNLABELED, Classes, SemanticClass, to_indices
 from lidarkd_edu.errors import LidarKDError
 
@@ -42,10 +43,16 @@ class Scene:
     views: list[View]
     note: str
     """How many points are drawn, and why the others are not."""
+    shot: Shot | None = None
+    """The scan with its photograph, if it has one."""
 
 
 def compose(
-    points: np.ndarray, prediction: np.ndarray, truth: np.ndarray | None, classes: Classes
+    points: np.ndarray,
+    prediction: np.ndarray,
+    truth: np.ndarray | None,
+    classes: Classes,
+    shot: Shot | None = None,
 ) -> Scene:
     """Choose what to draw of points (N, >=3), whose prediction and truth (N,) are raw ids."""
     for name, labels in (("prediction", prediction), ("truth", truth)):
@@ -71,7 +78,7 @@ def compose(
         views.append(_errors(guess, true, drawn))
     present = set(np.unique([view.group for view in views]).tolist())
     legend = {i: entries[i] for i in (*range(len(classes)), UNLABELED) if i in present}
-    return Scene(xyz, centre, radius, legend, views, note)
+    return Scene(xyz, centre, radius, legend, views, note, shot)
 
 
 def flatten(xyz: np.ndarray) -> np.ndarray:

@@ -74,7 +74,7 @@ def ablate(
     backend = choose_backend(engine, segments, team.device, training=True, precision=precision)
     quiet, arms = quiet or not team.is_main, _by_name(ARMS if arms is None else arms)
     team.on_main(lambda: Outputs(out).require_replaceable(*(out / name for name in RESULTS)))
-    scans = Scans.find(data, config)
+    scans = Scans.unchecked(data, config)  # Each arm has its own teachers, and is checked below.
     if not scans.held_out:
         raise LidarKDError(
             f"{scans.folder} has no labelled scans of sequence 08 that training leaves out, "
@@ -90,7 +90,7 @@ def ablate(
     folders = {name: [RunFolder(out / name / f"seed-{s}") for s in range(seeds)] for name in arms}
     waiting, seconds = [], 0.0
     for name, arm in arms.items():
-        frames = Scans.find(data, settings(arm, 0)).train
+        frames = Scans.find(data, starting_point(settings(arm, 0), None)[0]).train
         for seed, folder in enumerate(folders[name]):
             own, _ = starting_point(settings(arm, seed), None)
             folder.require_same(identify(own, frames, team.size, arm.by_name()))
@@ -107,6 +107,8 @@ def ablate(
         f"{len(arms) * seeds - len(waiting)} to reuse. Expect {duration(seconds)} of training.",
         quiet,
     )
+    for note in scans.notes:
+        say(note, quiet or bool(waiting))  # Each run says so too.
     # Seed by seed, so that an ablation that is cut short has already compared every arm once.
     for number, (seed, name) in enumerate(sorted(waiting, key=lambda run: run[0]), start=1):
         say(f"Run {number} of {len(waiting)}: {name}, seed {seed}.", quiet)

@@ -83,7 +83,7 @@ def train(
         say(f"Training on {counted(len(scans.train), 'scan')} of {source}{camera}.", quiet)
         say(f"Teachers: {config.teachers}. Device: {devices}. Engine: {backend}.", quiet)
         say(f"Resuming after step {trainer.steps}.", quiet or not trainer.steps)
-        for note in batches.notes:
+        for note in scans.notes + batches.notes:
             say(note, quiet)
         Loop(trainer, batches, scans.held_out, folder if team.is_main else None, quiet).run()
 

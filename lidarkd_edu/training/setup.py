@@ -9,28 +9,35 @@ import torch
 
 from lidarkd_edu.config import RESNET, Config, change_config
 from lidarkd_edu.curves import Curve
+from lidarkd_edu.data.camera import camera_faults
 from lidarkd_edu.data.classes import SEMANTIC_KITTI
 from lidarkd_edu.data.dataset import TrainingBatches
-from lidarkd_edu.data.scan_files import read_scan
+from lidarkd_edu.data.scan_files import read_image, read_indices, read_scan
 from lidarkd_edu.data.simulator import sample_folder
 from lidarkd_edu.data.tree import (
     SPLITS,
     Frame,
     find_frames,
     labelled,
+    left_out,
     require_frames,
     sequences_folder,
     spread,
 )
+from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.fusion import MakeFusion
 from lidarkd_edu.losses import Distill
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.pooling import Pool
+from lidarkd_edu.report import describe_unlabelled
 from lidarkd_edu.sparse.backend import Backend
 from lidarkd_edu.student import Student
 from lidarkd_edu.team import Team
 from lidarkd_edu.training.checkpoint import Checkpoint
 from lidarkd_edu.training.trainer import Trainer, new_loss
+
+IMAGES_CHECKED = 64
+"""Of each sequence, before a run. `lidarkd check` takes the time for all."""
 
 
 @dataclass(frozen=True)
@@ -56,16 +63,39 @@ class Scans:
     folder: Path
     train: list[Frame]
     held_out: list[Frame]
+    unlabelled: list[Frame]
+    """The frames of the training sequences that have no label file."""
+    unscored: list[Frame]
+    """Likewise of the held-out sequence."""
 
     @classmethod
     def find(cls, data: Path | str | None, config: Config) -> "Scans":
+        """Find the frames. A fault that many share should not wait for the run's end."""
+        scans = cls.unchecked(data, config)
+        for frame in spread(scans.held_out, 8):
+            read_indices(frame.labels, frame.scan, config.classes, len(read_scan(frame.scan)))
+            if config.uses_image and frame.image.exists():
+                read_image(frame.image)
+        with_camera = scans.train + scans.held_out if config.uses_image else []
+        if fault := next(camera_faults(with_camera, IMAGES_CHECKED), None):
+            raise LidarKDError(fault)
+        return scans
+
+    @classmethod
+    def unchecked(cls, data: Path | str | None, config: Config) -> "Scans":
+        """Like `find`, with no regard to the config's classes and teachers."""
         folder = sample_folder() if data is None else Path(data).expanduser()
         sequences = config.train.sequences or SPLITS["train"]
         train = require_frames(folder, sequences, need_labels=True)
         valid = find_frames(folder, set(SPLITS["valid"]) - set(sequences))
-        for frame in spread(valid := labelled(valid), 8):
-            read_scan(frame.scan)  # A fault that they all share should not wait for the run's end.
-        return cls(folder, train, valid)
+        held_out = labelled(valid)
+        unlabelled = left_out(find_frames(folder, sequences), train)
+        return cls(folder, train, held_out, unlabelled, left_out(valid, held_out))
+
+    @property
+    def notes(self) -> list[str]:
+        unused = {"training": self.unlabelled, "the scores": self.unscored}
+        return [describe_unlabelled(frames, use) for use, frames in unused.items() if frames]
 
 
 def starting_point(config: Config, checkpoint: Checkpoint | None) -> tuple[Config, Student | None]:
