@@ -85,7 +85,7 @@ class Outputs:
         for path in filter(os.path.lexists, paths):
             known = self.hashes.get(self._name(path), set())
             plain = path.is_file() and not path.is_symlink()
-            if not (plain and (not path.stat().st_size or _hash(path) in known)):
+            if not (plain and (not path.stat().st_size or (known and _hash(path) in known))):
                 cause = "was changed after lidarkd wrote it" if known else "may be your own work"
                 raise LidarKDError(
                     f"{path} exists and {cause}, so it is kept. "

@@ -106,7 +106,8 @@ def _frame_targets(frames: list[Frame], source: Path, out: Path) -> dict[Path, P
     sequences = {frame.sequence for frame in frames}
     if len({sequence.name.casefold() for sequence in sequences}) == len(sequences):
         return {frame.scan: frame.prediction(out / "sequences") for frame in frames}
-    return {f.scan: f.prediction((out / f.sequence.relative_to(source)).parent) for f in frames}
+    folders = {sequence: out / sequence.relative_to(source) for sequence in sequences}
+    return {f.scan: folders[f.sequence] / "predictions" / f"{f.scan.stem}.label" for f in frames}
 
 
 def _distinct_names(scans: list[Path]) -> dict[Path, str]:

@@ -134,11 +134,9 @@ def test_each_layout_is_predicted_as_the_tree_is(lidarkd, tmp_path, lay_out):
 
 
 def test_sequences_of_one_name_keep_their_labels_apart(lidarkd, tmp_path):
-    object_folder(tmp_path / "data/a/training")
-    raw_drive(tmp_path / "data/b/Training")
-    lidarkd("predict", tmp_path / "data", "--out", tmp_path / "out")
+    object_folder(tmp_path / "training")
+    raw_drive(tmp_path / "training/b/Training")
+    lidarkd("predict", tmp_path / "training", "--out", tmp_path / "out")
     assert written(tmp_path / "out") == [
-        f"{folder}/predictions/00000{n}.label"
-        for folder in ("a/training", "b/Training")
-        for n in "01"
+        f"{folder}predictions/00000{n}.label" for folder in ("b/Training/", "") for n in "01"
     ]
