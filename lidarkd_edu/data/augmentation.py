@@ -20,10 +20,12 @@ def wrap(angle: np.ndarray, span: float = FULL_TURN) -> np.ndarray:
 
 
 def sector(sample: Sample, span: float, rng: Generator) -> Sample:
-    """Cut out `span` radians around a random point, and turn that part to face forward."""
+    """Cut out `span` radians around a labelled point, and turn that part to face forward."""
     if span >= FULL_TURN:
         return sample
-    centre = float(sample.azimuth[rng.integers(len(sample.points))])
+    # In a partly labelled scan, most other sectors would have nothing to learn from.
+    known = sample.labels >= 0
+    centre = float(rng.choice(sample.azimuth[known] if known.any() else sample.azimuth))
     return sample.where(np.abs(wrap(sample.azimuth - centre)) <= span / 2).turned(-centre)
 
 

@@ -17,7 +17,6 @@ from lidarkd_edu.data.augmentation import (
     sector,
     vary_photo,
 )
-from lidarkd_edu.data.calibration import read_projection
 from lidarkd_edu.data.classes import SEMANTIC_KITTI, describe_unmapped, to_indices
 from lidarkd_edu.data.other_sensors import Sensor
 from lidarkd_edu.data.pasting import ObjectBank
@@ -42,11 +41,7 @@ class TrainingBatches(Dataset[Batch]):
         self.things = [index for index, c in enumerate(config.classes) if c.thing]
         self.span = float(np.radians(config.augmentation.crop_degrees))
         self.kept: dict[int, Sample] = {}
-        with_image = [f for f in frames if config.uses_image and f.image.exists()]
-        self.n_images = len(with_image)
-        # A bad file should stop the run now, not hours into it.
-        for frame in {frame.sequence: frame for frame in with_image}.values():
-            read_projection(frame.calibration)
+        self.n_images = sum(config.uses_image and frame.image.exists() for frame in frames)
 
         places = np.linspace(0, len(frames) - 1, config.augmentation.survey_scans)
         survey = np.unique(places.round().astype(int)).tolist()

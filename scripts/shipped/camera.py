@@ -1,22 +1,33 @@
-"""The camera as a teacher: a small head on frozen DINOv2 features, read at each point's pixel."""
+"""The camera as a teacher: a small head on frozen DINOv2 features, read at each point's pixel.
+
+    python -m scripts.shipped.camera KITTI UNLABELLED --out camera
+
+It learns from KITTI's training scans, and saves its answers for sequence 08 and for UNLABELLED.
+"""
 
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import timm
 import torch
 import torch.nn.functional as F
+import typer
 from torch import Tensor, nn
 
+from lidarkd_edu import load_config, read_scan
 from lidarkd_edu.branches.image import read_pixels
 from lidarkd_edu.data.calibration import project, read_projection
-from lidarkd_edu.data.scan_files import read_image
-from lidarkd_edu.data.tree import Frame
+from lidarkd_edu.data.preparation import prepare
+from lidarkd_edu.data.scan_files import read_image, read_indices
+from lidarkd_edu.data.tree import SPLITS, Frame, find_frames, unlabelled_frames
+from scripts.shipped.answers import save_answers
 
 ENCODER, SIZE, PATCH = "vit_base_patch14_dinov2.lvd142m", (364, 1218), 14
+CONFIG = load_config()
 WINDOW = 5
 """Pixels. A point is hidden by a much nearer one in its own or a neighbouring square this wide."""
 POINTS_PER_CLASS = 300
@@ -33,8 +44,11 @@ class Seen:
     """(M, C)."""
 
 
-def look(frame: Frame, raw: np.ndarray, prepared: Tensor, store: Path) -> Seen:
-    """Describe the visible ones among the same N points, `raw` and `prepared` (N, 4)."""
+def look(frame: Frame, store: Path) -> Seen:
+    """Describe the points of a frame that its photograph shows."""
+    raw = read_scan(frame.scan)
+    prepared, kept = prepare(torch.from_numpy(raw), CONFIG.preparation)
+    raw = raw[kept.numpy()]
     height, width, _ = read_image(frame.image).shape
     pixels = torch.from_numpy(
         project(raw[:, :3], read_projection(frame.calibration), height, width)
@@ -45,22 +59,22 @@ def look(frame: Frame, raw: np.ndarray, prepared: Tensor, store: Path) -> Seen:
     scale = torch.tensor([len(patches) / height, patches.shape[1] / width])
     from_image = read_pixels(patches, (pixels[index] + 0.5) * scale - 0.5)
     # Patches blur the border between a thing and the ground under it. The height tells them apart.
-    above_ground = prepared[index, 2:3] + 1.73
+    above_ground = prepared[index, 2:3] + CONFIG.preparation.sensor_height
     heights = (above_ground / torch.tensor([0.15, 0.5, 2.0])).tanh()
-    return Seen(index, torch.cat([from_image, heights], dim=1))
+    return Seen(kept.nonzero()[index, 0], torch.cat([from_image, heights], dim=1))
 
 
-def fit_head(features: list[Tensor], labels: list[Tensor], n_classes: int) -> nn.Module:
-    """Fit logits (M, K) to each scan's features (M, C) and class indices (M,)."""
+def fit_head(frames: list[Frame], store: Path) -> nn.Module:
+    """Learn, from labelled frames, to turn features (M, C) into logits (M, K)."""
     torch.manual_seed(0)
-    X, y = torch.cat(features), torch.cat(labels)
+    X, y = map(torch.cat, zip(*(_examples(frame, store) for frame in frames), strict=True))
     head = nn.Sequential(
         nn.BatchNorm1d(X.shape[1]),
         nn.Dropout(0.5),  # There are only ten places to learn from.
         nn.Linear(X.shape[1], 256),
         nn.GELU(),
         nn.Dropout(0.3),
-        nn.Linear(256, n_classes),
+        nn.Linear(256, len(CONFIG.classes)),
     )
     steps, optimizer = 1500, torch.optim.AdamW(head.parameters(), weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=steps)
@@ -72,10 +86,11 @@ def fit_head(features: list[Tensor], labels: list[Tensor], n_classes: int) -> nn
     return head.eval().requires_grad_(False)
 
 
-def examples(seen: Seen, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Draw features and labels to fit the head to, from a scan's class indices (N,)."""
+def _examples(frame: Frame, store: Path) -> tuple[Tensor, Tensor]:
+    """Draw features (M, C) and their class indices (M,), about equally of each class."""
+    seen, (labels, _) = look(frame, store), read_indices(frame.labels, frame.scan, CONFIG.classes)
     shuffled = torch.randperm(len(seen.index), generator=torch.Generator().manual_seed(0))
-    labels = labels[seen.index]
+    labels = torch.from_numpy(labels)[seen.index]
     classes = labels[labels >= 0].unique()
     rows = torch.cat([shuffled[labels[shuffled] == c][:POINTS_PER_CLASS] for c in classes])
     return seen.features[rows], labels[rows]
@@ -108,3 +123,16 @@ def _encode(image: Path, store: Path) -> Tensor:
 def _encoder() -> nn.Module:
     encoder = timm.create_model(ENCODER, pretrained=True, img_size=SIZE)
     return encoder.eval().requires_grad_(False).bfloat16()
+
+
+def main(kitti: Path, unlabelled: Path, out: Annotated[Path, typer.Option()]) -> None:
+    store = out / "features"
+    head = fit_head([f for f in find_frames(kitti, SPLITS["train"]) if f.image.exists()], store)
+    for frame in find_frames(kitti, SPLITS["valid"]) + unlabelled_frames(unlabelled):
+        if frame.image.exists():
+            seen = look(frame, store)
+            save_answers(out, frame, seen.index, head(seen.features).log_softmax(1))
+
+
+if __name__ == "__main__":
+    typer.run(main)
