@@ -1,6 +1,7 @@
 """All that needs a GPU, in 8 minutes: `python -m benchmarks.gpu [DATA] --out DIR`."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ import typer
 
 from lidarkd_edu.data.simulator import simulate
 from lidarkd_edu.report import markdown_table
-from lidarkd_edu.runtime import choose_device
+from lidarkd_edu.runtime import choose_device, triton_obstacle
 from lidarkd_edu.sparse import spconv_engine
 
 ROOT = Path(__file__).parents[1]
@@ -41,22 +42,28 @@ def main(
     out: Annotated[Path, typer.Option(help="Folder for gpu.md and gpu.log.")],
     data: Annotated[Path | None, typer.Argument(help="Labelled scans. Else simulated.")] = None,
     minutes: Annotated[float, typer.Option(help="The time for everything.")] = 8,
+    only: Annotated[str, typer.Option(help="A pattern for rows, such as 'paper triton'.")] = "",
     tests: bool = True,
 ) -> None:
     """Run the GPU tests, then time each preset with each engine. With no GPU, time small ones."""
     end, device = monotonic() + 60 * minutes - 10, choose_device(None)
     on_gpu = device.type == "cuda"
-    obstacle = spconv_engine.obstacle(device, training=True)
+    obstacles = {
+        "triton": triton_obstacle(device, training=True),
+        "torch": None,
+        "spconv": spconv_engine.obstacle(device, training=True),
+    }
     presets = ["paper", "gpu-small", "laptop"] if on_gpu else ["tiny"]
-    jobs = [(p, engine) for p in presets for engine in ["torch"] + ["spconv"] * (not obstacle)]
-    jobs[2:2] = [] if obstacle else [("paper", "published")]
+    jobs = [(preset, engine) for preset in presets for engine in obstacles if not obstacles[engine]]
+    jobs += [] if obstacles["spconv"] else [("paper", "published")]
+    jobs = [job for job in jobs if re.search(only, " ".join(job))]
     name = torch.cuda.get_device_name() if on_gpu else "CPU (no GPU was found)"
     notes = [f"{name}, torch {torch.__version__}, {'real' if data else 'simulated'} scans."]
-    notes += [f"No spconv rows: {obstacle}"] if obstacle else []
+    notes += [f"No {engine} rows: {cause}" for engine, cause in obstacles.items() if cause]
     out.mkdir(parents=True, exist_ok=True)
 
     sound, log, rows = True, "", []
-    if tests:
+    if tests and on_gpu:
         sound, log = run(["pytest", "-q", "tests/test_gpu.py"], 0.35 * (end - monotonic()))
         notes.append(f"Tests: {log.strip().splitlines()[-1]}")
     with TemporaryDirectory() as scratch:

@@ -14,13 +14,15 @@ import torch
 
 from benchmarks.measure import megabytes
 from lidarkd_edu import Segmenter, load_config, read_scan
-from lidarkd_edu.data import dataset
+from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.runtime import choose_backend, choose_device
 from lidarkd_edu.team import Team
 from lidarkd_edu.training.loader import Loader
 from lidarkd_edu.training.setup import Parts, Scans, new_trainer
 
-WARM_UP = 4
+WARM_UP = 8
+CARD_GB = {"paper": 24, "gpu-small": 8, "laptop": 8, "tiny": 8}
+"""One of these gigabytes is left to CUDA itself."""
 
 
 def rate(work: Callable[[], Any], seconds: float) -> float:
@@ -39,15 +41,18 @@ def tell(**figures: float) -> None:
 
 
 def measure(data: Path, preset: Any, engine: Any, seconds: float, teachers: str) -> None:
-    dataset.FEW_FRAMES = 2  # As on the full dataset, every sample is read from its files.
     device = choose_device(None)
     workers = min((os.cpu_count() or 1) - 1, 8) if device.type == "cuda" else 0
     # A random ResNet takes as long as ImageNet's, and needs no download.
     changes = {"image": {"pretrained": False}, "train": {"workers": workers}}
+    changes["train"]["cached_scans"] = 0  # As on the full dataset, each sample is read from files.
+    if device.type == "cuda":  # A step that would not fit the card that the manual names fails.
+        whole = torch.cuda.get_device_properties(device).total_memory
+        torch.cuda.set_per_process_memory_fraction(min((CARD_GB[preset] - 1) * 2**30 / whole, 1.0))
     config = load_config(preset, teachers=teachers, **changes)
     scans, team = Scans.find(data, config), Team(device)
     backend = choose_backend("torch" if engine == "published" else engine, "torch", device, True)
-    batches = dataset.TrainingBatches(scans.train, config)
+    batches = TrainingBatches(scans.train, config)
     trainer = new_trainer(batches, data, Parts(), backend, team)
 
     def step(step_batches: list) -> None:
@@ -75,7 +80,7 @@ def measure(data: Path, preset: Any, engine: Any, seconds: float, teachers: str)
     tell(three_branches=speed)
     step([max((batches[n] for n in range(24)), key=lambda batch: len(batch.points)).to(device)])
     if device.type == "cuda":
-        tell(peak_gb=torch.cuda.max_memory_reserved() / 1e9)
+        tell(peak_gb=torch.cuda.max_memory_allocated() / 1e9)
     else:
         tell(peak_gb=megabytes(Path("/proc/self/status").read_text()) / 1000)
 

@@ -190,6 +190,8 @@ class TrainConfig(Section):
     """The saved weights are a moving average over about this last share of the steps."""
     workers: NonNegativeInt = 0
     """Processes that load data. With 0, the training process does."""
+    cached_scans: NonNegativeInt = 64
+    """A dataset of up to this many scans stays in each such process's memory, at 5 MB a scan."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     sequences: tuple[NonNegativeInt, ...] | None = None
     """Train on these sequences, in place of the official training split."""

@@ -27,8 +27,6 @@ from lidarkd_edu.data.simulator import simulate_scan
 from lidarkd_edu.data.tree import Frame
 from lidarkd_edu.errors import LidarKDError
 
-FEW_FRAMES = 64
-"""A dataset of up to this many frames is kept in memory."""
 RARE = 0.01
 """A class with less than this share of the points is worth pasting."""
 
@@ -92,7 +90,7 @@ class TrainingBatches(Dataset[Batch]):
 
     def read(self, index: int, camera: bool) -> Sample:
         """Read a frame. Without `camera` its image may be left out, which saves time."""
-        if len(self.frames) > FEW_FRAMES:
+        if len(self.frames) > self.config.train.cached_scans:
             return read_sample(self.frames[index], self.config, camera and self.config.uses_image)
         if index not in self.kept:
             self.kept[index] = read_sample(self.frames[index], self.config, self.config.uses_image)

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from numpy.random import Generator
 
 from lidarkd_edu.data.preparation import MAX_INTENSITY
 from lidarkd_edu.data.sample import Sample
+from lidarkd_edu.data.thinning import representatives
 
 BEAM_GAP = np.radians(0.42)
 """The mean angle between two of KITTI's 64 beams."""
@@ -37,6 +39,8 @@ class Sensor:
     """It looks no further down than this, and has only this share of the points, at random."""
     stretch: float = 1.0
     """Its upper beams reach this many times as high above the horizon."""
+    dense: bool = False
+    """It has one more beam between each two."""
 
     @classmethod
     def random(cls, rng: Generator) -> "Sensor":
@@ -50,12 +54,14 @@ class Sensor:
         if beam_step == 1 and rng.random() < 0.5:  # A scanner with no rings, such as Livox's.
             lowest_pitch = float(np.radians(rng.uniform(-20, -4)))
             sensor = replace(sensor, lowest_pitch=lowest_pitch, share=rng.uniform(0.25, 0.9))
+        elif beam_step == column_step == 1:
+            sensor = replace(sensor, dense=rng.random() < 0.6)
         return replace(sensor, stretch=rng.uniform(1, 6)) if rng.random() < 0.4 else sensor
 
     def scanned(self, scan: Sample) -> Sample:
         """Keep the points of a whole scan that this sensor would have."""
         if self.beam_step == self.column_step == 1:
-            return scan
+            return _with_beams_between(scan) if self.dense else scan
         keep = beam_numbers(scan.points) % self.beam_step == self.first_beam
         keep &= np.arange(len(keep)) % self.column_step == 0
         return scan.where(keep) if keep.any() else scan
@@ -99,3 +105,17 @@ class Sensor:
         points = sample.points.copy()
         points[:, 3] = (points[:, 3] ** self.gamma / mean).clip(max=MAX_INTENSITY)
         return replace(sample, points=points)
+
+
+def _with_beams_between(scan: Sample) -> Sample:
+    """Add a point half way to the next beam, where both hit one surface. Then thin as ever."""
+    angle = 2 * np.pi * beam_numbers(scan.points) + scan.azimuth % (2 * np.pi)  # Since the start.
+    order = angle.argsort(kind="stable")
+    below = order[np.searchsorted(angle[order], angle + 2 * np.pi).clip(max=len(angle) - 1)]
+    one_surface = abs(angle[below] - angle - 2 * np.pi) < 2 * COLUMN_GAP
+    one_surface &= abs(scan.rho[below] - scan.rho) < 0.1 * scan.rho
+    between = (scan.points + scan.points[below])[one_surface] / 2
+    dense = scan.joined(Sample.without_camera(between, scan.labels[one_surface]))
+    xyz, rho = torch.from_numpy(dense.points.T[:3]), torch.from_numpy(dense.rho)
+    kept = representatives(xyz, rho, torch.zeros(len(rho), dtype=torch.bool)).numpy()
+    return dense.where(kept == np.arange(len(kept)))

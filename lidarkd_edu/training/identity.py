@@ -9,7 +9,7 @@ from lidarkd_edu.data.tree import Frame, spread
 
 FREE = {
     "image": {"weights"},
-    "train": {"workers", "save_minutes", "max_skips", "batch_size", "accumulate"},
+    "train": {"workers", "cached_scans", "save_minutes", "max_skips", "batch_size", "accumulate"},
 }
 """Settings that may change. The last two may only if the scans in a step stay as many."""
 

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from lidarkd_edu import load_config, read_scan
 from lidarkd_edu.branches.image import read_pixels
 from lidarkd_edu.data.calibration import project, read_projection
-from lidarkd_edu.data.preparation import prepare
+from lidarkd_edu.data.preparation import prepare_scan
 from lidarkd_edu.data.scan_files import read_image, read_indices
 from lidarkd_edu.data.tree import SPLITS, Frame, find_frames, unlabelled_frames
 from scripts.shipped.answers import save_answers
@@ -47,13 +47,13 @@ class Seen:
 def look(frame: Frame, store: Path) -> Seen:
     """Describe the points of a frame that its photograph shows."""
     raw = read_scan(frame.scan)
-    prepared, kept = prepare(torch.from_numpy(raw), CONFIG.preparation)
-    raw = raw[kept.numpy()]
+    scan = prepare_scan(torch.from_numpy(raw), CONFIG.preparation)
+    prepared = scan.points[scan.row]
     height, width, _ = read_image(frame.image).shape
     pixels = torch.from_numpy(
         project(raw[:, :3], read_projection(frame.calibration), height, width)
     )
-    index = (pixels[:, 0] >= 0).nonzero()[:, 0]
+    index = ((pixels[:, 0] >= 0) & (scan.row >= 0)).nonzero()[:, 0]
     index = index[_unhidden(pixels[index], prepared[index, :3].norm(dim=1))]
     patches = _encode(frame.image, store)
     scale = torch.tensor([len(patches) / height, patches.shape[1] / width])
@@ -61,7 +61,7 @@ def look(frame: Frame, store: Path) -> Seen:
     # Patches blur the border between a thing and the ground under it. The height tells them apart.
     above_ground = prepared[index, 2:3] + CONFIG.preparation.sensor_height
     heights = (above_ground / torch.tensor([0.15, 0.5, 2.0])).tanh()
-    return Seen(kept.nonzero()[index, 0], torch.cat([from_image, heights], dim=1))
+    return Seen(index, torch.cat([from_image, heights], dim=1))
 
 
 def fit_head(frames: list[Frame], store: Path) -> nn.Module:

@@ -16,7 +16,7 @@ from torch import Tensor
 from lidarkd_edu import Segmenter, read_scan
 from lidarkd_edu.batch import Batch
 from lidarkd_edu.data.classes import UNLABELED, to_raw_ids
-from lidarkd_edu.data.preparation import prepare
+from lidarkd_edu.data.preparation import prepare_scan
 from lidarkd_edu.data.scan_files import read_indices, write_labels
 from lidarkd_edu.data.tree import SPLITS, Frame, find_frames, unlabelled_frames
 from lidarkd_edu.files import write_whole
@@ -35,9 +35,9 @@ MODEL_LABELLED, TRUE_AGAIN = "30", ("31", "32")
 
 @torch.inference_mode()
 def lidar_answers(teacher: Segmenter, raw: np.ndarray) -> Tensor:
-    """Return P (N, K) for a raw scan (N, 4). It is 0 for the points that preparation leaves out."""
-    points, kept = prepare(torch.from_numpy(raw), teacher.student.blueprint.preparation)
-    x, y, z, intensity = points.to(teacher.device).T
+    """Return P (N, K) for a raw scan (N, 4). It is 0 where no network can know."""
+    scan = prepare_scan(torch.from_numpy(raw), teacher.student.blueprint.preparation)
+    x, y, z, intensity = scan.points.to(teacher.device).T
     total = x.new_zeros(len(x), len(teacher.classes))
     for vote in range(VOTES):
         turned = torch.complex(x, (-1) ** vote * y) * complex(np.exp(1j * GOLDEN_ANGLE * vote))
@@ -45,7 +45,7 @@ def lidar_answers(teacher: Segmenter, raw: np.ndarray) -> Tensor:
         with teacher.backend.active():
             logits, voxel = teacher.student(Batch.of_points(copy))
         total += logits.float().softmax(1)[voxel]
-    return torch.zeros(len(raw), total.shape[1]).index_put_((kept,), total.cpu() / VOTES)
+    return total.cpu()[scan.row] * (scan.row >= 0)[:, None] / VOTES
 
 
 def joint(P_lidar: Tensor, log_P_camera: Tensor) -> Tensor:
