@@ -6,13 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from lidarkd_edu import Segmenter, load_config
+from lidarkd_edu import Segmenter, load_config, read_scan
 from lidarkd_edu.batch import Batch
 from lidarkd_edu.branches.cylinders import partition
 from lidarkd_edu.branches.image import ImageBranch, read_pixels
 from lidarkd_edu.branches.statistics import Summary
 from lidarkd_edu.config import AS_WRITTEN
 from lidarkd_edu.data.classes import SemanticClass
+from lidarkd_edu.data.preparation import prepare
 from lidarkd_edu.data.sample import collate, read_sample
 from lidarkd_edu.data.tree import find_frames
 from lidarkd_edu.model import LidarKD, majority
@@ -74,6 +75,29 @@ def test_a_voxel_takes_its_commonest_label():
     labels, voxel = torch.tensor([2, 2, 1, -1, -1, 0, 1, 0]), torch.tensor([0, 0, 0, 1, 1, 1, 2, 2])
     assert majority(labels, voxel, 3, 3).tolist() == [2, 0, 0]
     assert majority(torch.tensor([-1, -1]), torch.tensor([0, 0]), 2, 3).tolist() == [-1, -1]
+
+
+def test_every_click_becomes_its_voxels_label(batch):
+    clicks = torch.full_like(batch.labels, -1)
+    clicks[::500] = batch.labels[::500]
+    model = LidarKD(load_config("tiny", teachers="none"))
+    ((student, _),), (_, voxel) = model(replace(batch, labels=clicks)), model.student(batch)
+    assert torch.equal(student.labels[voxel[::500]], batch.labels[::500])
+    assert (student.labels >= 0).sum() == (clicks >= 0).sum() > 3
+
+
+def test_a_coarse_scale_fuses_one_point_of_each_voxel_with_its_own_features(batch):
+    model, given = LidarKD(load_config("tiny", fusion=EVERY_POINT | {"scales": 2})).eval(), []
+    model.teaching[1].register_forward_pre_hook(lambda _, args: given.extend(args))
+    _, (student, (image, sequence, _)) = model(batch)
+    F_r, F_s, _, view, _ = given
+    assert sequence.voxels.sort().values.tolist() == list(range(len(student.logits)))
+    scales, finest = model.student.features(batch)
+    in_view = scales[1][1].containing(scales[0][1])[finest][batch.paired].unique()
+    assert torch.equal(image.voxels.sort().values, in_view)
+    assert_close(F_r, model.image(view.batch.take(view.pairs))[1])
+    chosen = (batch.points[:, None] == view.batch.points).all(2).any(1)
+    assert_close(F_s, model.sequence(batch)[1][chosen])
 
 
 def test_pixels_are_read_at_their_row_and_column():
@@ -167,8 +191,10 @@ def test_the_student_labels_alike_with_its_teachers_deleted(sample, tmp_path):
 
     model.student.save(tmp_path / "student.safetensors")
     del model
-    alone = Segmenter.load(tmp_path, "cpu")(np.fromfile(frame.scan, "<f4").reshape(-1, 4))
-    assert alone.indices.tolist() == with_teachers.tolist()
+    raw = read_scan(frame.scan)
+    _, kept = prepare(torch.from_numpy(raw), config.preparation)
+    alone = Segmenter.load(tmp_path, "cpu")(raw)
+    assert alone.indices[kept.numpy()].tolist() == with_teachers.tolist()
 
 
 @pytest.mark.parametrize("student", [{}, NARROW_CYLINDER3D])

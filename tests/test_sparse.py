@@ -92,6 +92,13 @@ def test_other_arithmetic_gives_nearly_the_same(voxels, way, monkeypatch):
             assert 1e-4 < error < 1e-2 if way == "bfloat16" else error < 1e-6
 
 
+@pytest.mark.parametrize("kernel", KERNELS[:-1])
+def test_a_gpus_search_finds_the_same_neighbours(voxels, kernel):
+    lone = Voxels(voxels.keys[:1], SHAPE)
+    for some in (voxels, lone):
+        assert torch.equal(some.neighbours_by_search(kernel).rows, some.neighbours(kernel).rows)
+
+
 def test_tables_are_built_once(voxels):
     assert voxels.neighbours((1, 3, 3)) is voxels.neighbours((1, 3, 3))
     assert voxels.strided((2, 2, 2)) is voxels.strided((2, 2, 2))

@@ -13,7 +13,13 @@ from lidarkd_edu.losses import TotalLoss, forward_kl
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.pooling import GridPool
 from lidarkd_edu.student import Student
-from lidarkd_edu.training.optimizer import float_state, orthogonalise, schedule, update_average
+from lidarkd_edu.training.optimizer import (
+    Muon,
+    float_state,
+    orthogonalise,
+    schedule,
+    update_average,
+)
 from lidarkd_edu.training.trainer import Trainer
 from tests.helpers import read_log, short
 
@@ -128,6 +134,17 @@ def test_orthogonalising_keeps_directions_and_evens_their_sizes(shape):
     core = U.T @ orthogonalise(torch.stack([G, 100 * G.flip(0)]))[0] @ Vh.T
     assert (core - core.diag().diag()).abs().max() < 1e-3
     assert core.diag().min() > 0.6 and core.diag().max() < 1.25
+
+
+def test_muon_moves_each_matrix_against_its_own_gradients_polar_factor():
+    weights = [torch.zeros(shape, requires_grad=True) for shape in [(3, 8, 6), (3, 8, 6), (5, 9)]]
+    for size, weight in zip((1, 1000, 0.01), weights, strict=True):
+        weight.grad = size * torch.randn_like(weight)
+    Muon(weights, lr=0.1, weight_decay=0).step()
+    for weight in weights:
+        U, _, Vh = torch.linalg.svd(weight.grad.flatten(0, -2), full_matrices=False)
+        assert torch.cosine_similarity(weight.flatten(), -(U @ Vh).flatten(), dim=0) > 0.97
+        assert weight.square().mean().sqrt().item() == pytest.approx(0.2 * 0.1, rel=0.25)
 
 
 def test_the_average_includes_running_statistics():
