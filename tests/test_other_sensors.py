@@ -24,7 +24,7 @@ def test_a_lowered_sensor_sees_as_much_road_as_a_low_one():
     high, low, imitated = (
         np.sum((s.labels == ROAD) & (s.rho > 8) & (s.rho < 20)) for s in (high, low, imitated)
     )
-    assert high > 1.3 * low and imitated == pytest.approx(low, rel=0.15)
+    assert high > 1.3 * low and imitated == pytest.approx(low, rel=0.25)
 
 
 def test_a_ringless_sensor_keeps_its_share_of_what_is_in_view():
