@@ -102,8 +102,9 @@ def test_one_bad_file_does_not_lose_the_rest(lidarkd, points, segment, tmp_path)
     (folder / "notes.txt").write_text("Not a scan.")
     message = lidarkd("predict", folder, "--out", out, fails=True)
     assert "3 of 4 scans" in message and str(folder / "b.bin") in message
-    assert sorted(f.name for f in out.iterdir()) == ["a.PCD.label", "a.ply.label", "z é.v2.label"]
-    assert all(np.array_equal(np.fromfile(f, "<u4"), segment(few)) for f in out.iterdir())
+    written = sorted(out.glob("*.label"))
+    assert [f.name for f in written] == ["a.PCD.label", "a.ply.label", "z é.v2.label"]
+    assert all(np.array_equal(np.fromfile(f, "<u4"), segment(few)) for f in written)
 
 
 def test_the_coloured_ply_opens_elsewhere_and_replaces_no_input(lidarkd, points, segment, tmp_path):
@@ -113,8 +114,9 @@ def test_the_coloured_ply_opens_elsewhere_and_replaces_no_input(lidarkd, points,
     assert np.array_equal(cloud.vertices, points[:, :3])
     assert (cloud.colors[segment(points) == 10, :3] == [0x64, 0x96, 0xF5]).all()
     assert (tmp_path / "scan.ply").read_bytes() == before
-    (tmp_path / "scan.label").unlink()
-    assert "is an input too" in lidarkd("predict", tmp_path, "--out", tmp_path, "--ply", fails=True)
+    (theirs := tmp_path / "scan.labelled.ply").write_bytes(before)
+    assert str(theirs) in lidarkd("predict", tmp_path, "--out", tmp_path, "--ply", fails=True)
+    assert theirs.read_bytes() == before
 
 
 def test_a_page_shows_a_scan_with_gaps_and_a_name_like_markup(lidarkd, points, tmp_path):
