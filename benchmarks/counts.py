@@ -18,11 +18,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from lidarkd_edu import Segmenter, load_config, read_scan
 from lidarkd_edu.data.dataset import TrainingBatches
-from lidarkd_edu.report import markdown_table
 from lidarkd_edu.sparse import triton_kernels
 from lidarkd_edu.sparse.backend import Backend
-from lidarkd_edu.team import Team
-from lidarkd_edu.training.setup import Parts, Scans, new_trainer
+from lidarkd_edu.support.distributed import ProcessGroup
+from lidarkd_edu.support.terminal import markdown_table
+from lidarkd_edu.training.parts import Parts
+from lidarkd_edu.training.setup import Scans, new_trainer
 
 WAITING = {"_local_scalar_dense", "nonzero", "_unique2", "unique_consecutive", "bincount"}
 """Python must wait for these, since it needs their value or the size of their result."""
@@ -97,9 +98,9 @@ def measure(data: Path | None, preset: Any, degrees: float) -> dict[str, Count]:
     for teachers in ("both", "none"):
         changes = {"image": {"pretrained": False}, "augmentation": {"crop_degrees": degrees}}
         config = load_config(preset, teachers=teachers, **changes)
-        scans = Scans.find(data, config)
+        scans = Scans.find(data, config.train)
         batches = TrainingBatches(scans.train, config)
-        trainer = new_trainer(batches, scans.folder, Parts(), AS_ON_A_CARD, Team(cpu))
+        trainer = new_trainer(batches, scans.folder, Parts(), AS_ON_A_CARD, ProcessGroup(cpu))
         batch = max((batches[n] for n in range(8)), key=lambda batch: int(batch.paired.sum()))
         for _ in range(2):
             with counting() as counts[f"a step with teachers: {teachers}"]:

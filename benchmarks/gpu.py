@@ -13,9 +13,9 @@ import torch
 import typer
 
 from lidarkd_edu.data.simulator import simulate
-from lidarkd_edu.report import markdown_table
 from lidarkd_edu.runtime import choose_device, triton_obstacle
 from lidarkd_edu.sparse import spconv_engine
+from lidarkd_edu.support.terminal import markdown_table
 
 ROOT = Path(__file__).parents[1]
 COLUMNS = {
@@ -49,7 +49,7 @@ def main(
     end, device = monotonic() + 60 * minutes - 10, choose_device(None)
     on_gpu = device.type == "cuda"
     obstacles = {
-        "triton": triton_obstacle(device, training=True),
+        "triton": triton_obstacle(device),
         "torch": None,
         "spconv": spconv_engine.obstacle(device, training=True),
     }

@@ -19,7 +19,7 @@ from lidarkd_edu import load_config
 from lidarkd_edu.data.audit import FRAMES
 from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.data.tree import SPLITS, Frame, find_frames
-from lidarkd_edu.team import Team
+from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.training.folder import RunFolder
 from lidarkd_edu.training.loader import Loader
 
@@ -60,7 +60,7 @@ def watch_training(root: Path, preset: str, steps: int) -> None:
 def time_loading(root: Path) -> None:
     config = load_config("paper", train={"workers": 1})
     batches = TrainingBatches(find_frames(root, SPLITS["train"]), config)
-    loader = Loader(batches, Team(torch.device("cpu")), 0)
+    loader = Loader(batches, ProcessGroup(torch.device("cpu")), 0)
     loader.next_step()
     start = time.perf_counter()
     samples = sum(loader.next_step()[0].n_scans for _ in range(100))

@@ -15,10 +15,11 @@ import torch
 from benchmarks.measure import megabytes
 from lidarkd_edu import Segmenter, load_config, read_scan
 from lidarkd_edu.data.dataset import TrainingBatches
-from lidarkd_edu.runtime import choose_backend, choose_device
-from lidarkd_edu.team import Team
+from lidarkd_edu.runtime import Runtime, choose_device
+from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.training.loader import Loader
-from lidarkd_edu.training.setup import Parts, Scans, new_trainer
+from lidarkd_edu.training.parts import Parts
+from lidarkd_edu.training.setup import Scans, new_trainer
 
 WARM_UP = 8
 CARD_GB = {"paper": 24, "gpu-small": 8, "laptop": 8, "tiny": 8}
@@ -50,10 +51,10 @@ def measure(data: Path, preset: Any, engine: Any, seconds: float, teachers: str)
         whole = torch.cuda.get_device_properties(device).total_memory
         torch.cuda.set_per_process_memory_fraction(min((CARD_GB[preset] - 1) * 2**30 / whole, 1.0))
     config = load_config(preset, teachers=teachers, **changes)
-    scans, team = Scans.find(data, config), Team(device)
-    backend = choose_backend("torch" if engine == "published" else engine, "torch", device, True)
+    scans, group = Scans.find(data, config.train), ProcessGroup(device)
+    backend = Runtime(device, "torch" if engine == "published" else engine).backend(training=True)
     batches = TrainingBatches(scans.train, config)
-    trainer = new_trainer(batches, data, Parts(), backend, team)
+    trainer = new_trainer(batches, data, Parts(), backend, group)
 
     def step(step_batches: list) -> None:
         if skipped := trainer.step(step_batches, 0.01).get("skipped"):
@@ -70,7 +71,7 @@ def measure(data: Path, preset: Any, engine: Any, seconds: float, teachers: str)
         )
     else:
         label = Segmenter(trainer.average, device, engine)
-    with closing(Loader(batches, team, 0)) as loader:
+    with closing(Loader(batches, group, 0)) as loader:
         speed = config.train.batch_size * rate(lambda: step(loader.next_step()), seconds)
     if teachers == "none":
         tell(alone=speed)

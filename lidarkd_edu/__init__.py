@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lidarkd_edu.config import Config, load_config
     from lidarkd_edu.data.scan_files import read_scan
-    from lidarkd_edu.errors import LidarKDError
     from lidarkd_edu.segmenter import Segmenter
+    from lidarkd_edu.support.errors import LidarKDError
     from lidarkd_edu.training.ablation import Arm, ablate
     from lidarkd_edu.training.run import train
+    from lidarkd_edu.training.teachers import load_teachers, score_teachers
 
 __all__ = [
     "Arm",
@@ -18,18 +19,22 @@ __all__ = [
     "Segmenter",
     "ablate",
     "load_config",
+    "load_teachers",
     "read_scan",
+    "score_teachers",
     "train",
 ]
 
 _HOMES = {
     "Arm": "training.ablation",
     "Config": "config",
-    "LidarKDError": "errors",
+    "LidarKDError": "support.errors",
     "Segmenter": "segmenter",
     "ablate": "training.ablation",
     "load_config": "config",
+    "load_teachers": "training.teachers",
     "read_scan": "data.scan_files",
+    "score_teachers": "training.teachers",
     "train": "training.run",
 }
 

@@ -4,7 +4,6 @@ from math import ceil, pi
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-import yaml
 from pydantic import (
     Field,
     NonNegativeFloat,
@@ -15,15 +14,15 @@ from pydantic import (
     model_validator,
 )
 
-from lidarkd_edu.choices import Preset, Teachers
-from lidarkd_edu.data.classes import SEMANTIC_KITTI, Classes
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.section import Section
+from lidarkd_edu.classes import SEMANTIC_KITTI, Classes
+from lidarkd_edu.support.choices import Preset, Teachers
+from lidarkd_edu.support.errors import LidarKDError
+from lidarkd_edu.support.settings import Settings, merge, read_yaml
 
 CONFIGS = Path(__file__).parent / "configs"
 AS_WRITTEN = CONFIGS / "as_written.yaml"
 RESNET = "resnet34.a1_in1k"
-"""The image teacher's weights, by their name in timm."""
+"""The paper's image encoder, by their name in timm."""
 
 LENGTHS = ("steps", "minutes", "epochs")
 
@@ -32,14 +31,14 @@ Side = Annotated[int, Field(ge=2, le=2**16)]
 Counts = tuple[PositiveInt, ...]
 
 
-class PreparationConfig(Section):
+class PreparationConfig(Settings):
     sensor_height: float = 1.73
     """Every scan is moved so that its ground lies this far below the origin, as KITTI's does."""
     ground_radius: PositiveFloat = 24.0
     """The ground is fitted within this many metres of the sensor."""
 
 
-class GridConfig(Section):
+class GridConfig(Settings):
     """The cylindrical grid. Its axes are (ρ, φ, z)."""
 
     lo: tuple[float, float, float] = (0.0, -pi, -4.0)
@@ -53,7 +52,7 @@ class GridConfig(Section):
         return self
 
 
-class StudentConfig(Section):
+class StudentConfig(Settings):
     grid: GridConfig = GridConfig()
     features: Literal["point-network", "statistics"] = "point-network"
     blocks: Literal["cylinder3d", "residual"] = "cylinder3d"
@@ -63,9 +62,11 @@ class StudentConfig(Section):
     """Residual blocks at each level, on the way down and again on the way up."""
 
 
-class ImageConfig(Section):
+class ImageConfig(Settings):
+    encoder: str = RESNET
+    """Any model of timm, such as "vit_small_patch14_dinov2.lvd142m"."""
     pretrained: bool = True
-    """ImageNet's ResNet34. If false, a random ResNet of the `widths` and `depths` below."""
+    """If false, it starts at random. The ResNet then has the `widths` and `depths` below."""
     widths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (64, 128, 256, 512)
     depths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (3, 4, 6, 3)
     weights: Annotated[str, Field(pattern=r"\.safetensors$")] | None = None
@@ -79,7 +80,7 @@ class ImageConfig(Section):
     """Height and width of the part of an image that an unfrozen encoder sees."""
 
 
-class SequenceConfig(Section):
+class SequenceConfig(Settings):
     grid_size: PositiveFloat = 0.05
     """Metres. One point of each cell becomes a token, and patches hold `patch_size` tokens."""
     patch_size: PositiveInt = 1024
@@ -109,7 +110,7 @@ class SequenceConfig(Section):
         return self
 
 
-class FusionConfig(Section):
+class FusionConfig(Settings):
     width: PositiveInt = 64
     heads: PositiveInt = 4
     patch_size: PositiveInt = 1024
@@ -130,7 +131,7 @@ class FusionConfig(Section):
         return self
 
 
-class LossConfig(Section):
+class LossConfig(Settings):
     lambda_v: NonNegativeFloat = 1.0
     lambda_r: NonNegativeFloat = 1.0
     lambda_s: NonNegativeFloat = 1.0
@@ -138,6 +139,8 @@ class LossConfig(Section):
     """The weights of the supervised loss of the student, image, sequence and fused heads."""
     alpha: NonNegativeFloat = 0.05
     """The weight of distillation. With 0, the teachers train but do not teach."""
+    beta: NonNegativeFloat = 1.0
+    """The weight of a `feature_loss`, if `train` is given one."""
     temperature: PositiveFloat = 1.0
     """Above 1, it softens both sides of each KL term."""
     kl: Literal["forward", "reverse"] = "forward"
@@ -150,7 +153,7 @@ class LossConfig(Section):
     """Cross-entropy weighs a class by its frequency to the power of minus this."""
 
 
-class AugmentationConfig(Section):
+class AugmentationConfig(Settings):
     crop_degrees: float = Field(default=360.0, gt=0, le=360)
     """Train on a random sector of this angle, for more and cheaper steps."""
     mix: Fraction = 1.0
@@ -173,7 +176,7 @@ class AugmentationConfig(Section):
     """Up to this share of the points is dropped."""
 
 
-class TrainConfig(Section):
+class TrainConfig(Settings):
     steps: NonNegativeInt | None = None
     minutes: PositiveFloat | None = None
     epochs: PositiveFloat = 36
@@ -195,12 +198,20 @@ class TrainConfig(Section):
     seed: int = Field(default=0, ge=0, lt=2**63)
     sequences: tuple[NonNegativeInt, ...] | None = None
     """Train on these sequences, in place of the official training split."""
+    validate_on: tuple[NonNegativeInt, ...] | None = Field(default=None, min_length=1)
+    """Score on these sequences, in place of 08. Training leaves them out."""
     init: str | None = None
     """Fine-tune this student: a run folder, its student.safetensors, or "shipped"."""
     save_minutes: NonNegativeFloat = 5.0
     """Minutes of training between checkpoints."""
     max_skips: PositiveInt = 10
     """A step whose loss is not finite is skipped. So many in a row end the run."""
+
+    @model_validator(mode="after")
+    def _validation_is_unseen(self) -> "TrainConfig":
+        if both := sorted(set(self.sequences or ()) & set(self.validate_on or ())):
+            raise ValueError(f"{both} cannot be in both sequences and validate_on")
+        return self
 
     @property
     def time_limit(self) -> float | None:
@@ -216,7 +227,7 @@ class TrainConfig(Section):
         return by_epochs if self.steps is None else self.steps
 
 
-class Config(Section):
+class Config(Settings):
     """Everything that defines a run."""
 
     classes: Classes = Field(default=SEMANTIC_KITTI, min_length=1)
@@ -258,7 +269,7 @@ def load_config(
     """Start from a preset, then apply a YAML file, then `changes` such as `train={"steps": 9}`."""
     if preset not in get_args(Preset):
         raise LidarKDError(f"There is no preset {preset!r}. Choose one of {get_args(Preset)}.")
-    return _apply(_read_yaml(CONFIGS / f"{preset}.yaml"), file, changes)
+    return _apply(read_yaml(CONFIGS / f"{preset}.yaml"), file, changes)
 
 
 def change_config(config: Config, file: Path | str | None = None, **changes: Any) -> Config:
@@ -266,64 +277,28 @@ def change_config(config: Config, file: Path | str | None = None, **changes: Any
     return _apply(config.model_dump(mode="json"), file, changes)
 
 
+def find_config(file: Path | str) -> Path:
+    """Return that file or, if there is none, the package's own config of that name."""
+    path = Path(file).expanduser()
+    own = CONFIGS / f"{path.name.removesuffix('.yaml')}.yaml"
+    by_name = path.parent in (Path(), Path("lidarkd_edu/configs"))
+    return own if by_name and own.exists() and not path.is_file() else path
+
+
 def _apply(settings: dict[str, Any], file: Path | str | None, changes: dict[str, Any]) -> Config:
-    for layer in (_read_yaml(Path(file).expanduser()) if file else {}, changes):
+    for layer in (read_yaml(find_config(file)) if file else {}, changes):
         train = layer.get("train")
         lengths = [train[k] for k in LENGTHS if k in train] if isinstance(train, dict) else []
         if len(lengths) == len(LENGTHS) and layer.keys() >= Config.model_fields.keys():
             settings = {}  # A run's own config. Newer settings get defaults, not a preset's.
         if any(length is not None for length in lengths):
             # A newly given length replaces the earlier one, whatever its unit.
-            settings = _merge(settings, {"train": {"steps": None, "minutes": None}})
-        settings = _merge(settings, layer)
+            settings = merge(settings, {"train": {"steps": None, "minutes": None}})
+        settings = merge(settings, layer)
     try:
         return Config.model_validate(settings)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "the top level"
         cause = first["msg"].removeprefix("Value error, ")
-        raise LidarKDError(f"{file or 'The settings'}: mend {where}: {cause}") from None
-
-
-class _Loader(yaml.SafeLoader):
-    """YAML forbids a key that stands twice, but PyYAML would silently keep the last."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        lines: dict[str, int] = {}
-        for key, _ in node.value:
-            name, line = str(key.value), key.start_mark.line + 1
-            if name in lines:
-                raise _RepeatedKeyError(f"'{name}' twice, in lines {lines[name]} and {line}")
-            lines[name] = line
-        return node
-
-
-class _RepeatedKeyError(Exception):
-    pass
-
-
-def _read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        settings = yaml.load(path.read_bytes(), _Loader)
-    except OSError as error:
-        raise LidarKDError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    except _RepeatedKeyError as error:
-        raise LidarKDError(f"{path} has {error}. Keep one, with all its settings.") from None
-    except yaml.YAMLError as error:
-        raise LidarKDError(
-            f"{path} is not valid YAML, which takes no tabs or no-break spaces. Mend this: {error}"
-        ) from None
-    if settings is None and path.stat().st_size:
-        return {}  # Every line is a comment.
-    if not isinstance(settings, dict):
-        raise LidarKDError(f"{path} holds no settings. Write lines such as 'teachers: none'.")
-    return settings
-
-
-def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in changes.items():
-        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merge(base[key], value) if nested else value
-    return merged
+        raise LidarKDError(f"{file or 'The settings'}: fix {where}: {cause}") from None

@@ -9,6 +9,8 @@ from torch import Tensor
 
 Distill = Callable[[Tensor, Tensor], Tensor]
 """Takes the student's logits and a teacher's, both (N, K), and returns a scalar."""
+FeatureLoss = Callable[[Tensor, Tensor], Tensor]
+"""Takes the student's features and a teacher's, both (N, C), and returns a scalar."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,13 @@ class Head:
     voxels: Tensor | None = None
     """(N,): for a teacher's head, the student's voxel under each of its points."""
     teaches: bool = True
+    features: tuple[Tensor, Tensor] | None = None
+    """(N, C) each: the student's F_v at a teacher's points, and what that teacher's head reads."""
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, class_weights: Tensor | None = None) -> Tensor:
     """The mean of -log P(label) for logits (N, K) and labels (N,). It is 0 with no labels."""
+    # Unlabeled points get no weight. Dropping them instead would make Python wait for a GPU.
     known, labels = labels >= 0, labels.clamp(min=0)
     weight = known * (1.0 if class_weights is None else class_weights[labels])
     losses = F.cross_entropy(logits.float(), labels, reduction="none")
@@ -41,20 +46,21 @@ def lovasz(logits: Tensor, labels: Tensor) -> Tensor:
     g = (labels == classes[:, None]).float()  # (K, N)
     # An unlabeled point gets no error, so it sorts last and adds nothing.
     e = (g - logits.float().softmax(1).T).abs() * (labels >= 0)
-    with torch.no_grad():
-        order = _falling_order(e)
+    with torch.no_grad():  # The order is held fixed, so that the loss is linear in e.
+        order = _falling_order(e)  # e.argsort(dim=1, descending=True), only faster.
         g = g.gather(1, order)
         G, found = g.sum(1, keepdim=True), g.cumsum(1)
         k = torch.arange(1, len(labels) + 1, device=g.device)
-        J = 1 - (G - found) / (G + k - found)
-        steps = J.diff(dim=1, prepend=torch.zeros_like(G)) * (G > 0)
-        slope = torch.empty_like(steps).scatter_(1, order, steps)
+        J = 1 - (G - found) / (G + k - found)  # 1 - IoU, if the k worst points were all wrong.
+        steps = J.diff(dim=1, prepend=torch.zeros_like(G)) * (G > 0)  # An absent class adds none.
+        slope = torch.empty_like(steps).scatter(1, order, steps)  # Back in the points' own order.
     return (e * slope).sum() / (G > 0).sum().clamp(min=1)
 
 
 def _falling_order(e: Tensor) -> Tensor:
     """Argsort each row of e (K, N), whose values lie in [0, 1], from the largest down."""
     # Torch sorts one flat list of integers by radix, several times faster than rows of floats.
+    # So each key holds its row in the high bits, and 1 - e as a whole number in the low 25.
     dtype = torch.int32 if len(e) <= 64 else torch.int64  # Half the bits, half the passes.
     row = torch.arange(len(e), device=e.device, dtype=dtype)[:, None]
     key = row << 25 | ((1 - e.nan_to_num()) * 2**24).to(dtype)
@@ -86,6 +92,9 @@ class TotalLoss:
     lovasz_weight: float = 0.0
     class_weights: Tensor | None = None
     distill: Distill = forward_kl
+    feature_loss: FeatureLoss | None = None
+    beta: float = 1.0
+    """The paper distils logits only. With a `feature_loss`, L_total gains β L_features."""
 
     def __call__(self, student: Head, teachers: list[Head]) -> dict[str, Tensor]:
         """Return the weighted terms by name. L_total is their sum."""
@@ -100,7 +109,18 @@ class TotalLoss:
             for t in teachers
             if t.teaches and t.voxels is not None
         }
-        return L_sup | {name: self.alpha * T**2 * term for name, term in L_distill.items()}
+        L_features = {
+            f"features_{t.name}": self.feature_loss(
+                t.features[0].float(), t.features[1].detach().float()
+            )
+            for t in teachers
+            if self.feature_loss and t.features
+        }
+        return (
+            L_sup
+            | {name: self.alpha * T**2 * term for name, term in L_distill.items()}
+            | {name: self.beta * term for name, term in L_features.items()}
+        )
 
     def supervise(self, head: Head) -> Tensor:
         """How far one head is from its ground truth."""

@@ -1,7 +1,7 @@
 """Intersection over union, exactly as the SemanticKITTI benchmark computes it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -25,6 +25,10 @@ class Scores:
     scans: int
     unmapped: tuple[int, ...] = ()
     """Raw ids in the files that no class has. Their points count as unlabeled."""
+    confusion: list[list[int]] = field(default_factory=list)
+    """Points by [true class][predicted class]. A last column counts those predicted "unlabeled"."""
+    by_distance: dict[str, dict[str, float]] | None = None
+    """For bands such as "10-20 m", the IoU of each class that the band has."""
 
 
 def score(confusion: Tensor, names: Sequence[str], scans: int) -> Scores:
@@ -40,4 +44,5 @@ def score(confusion: Tensor, names: Sequence[str], scans: int) -> Scores:
         iou=dict(zip(names, IoU.tolist(), strict=True)),
         points=dict(zip(names, (TP + FN).to(torch.int64).tolist(), strict=True)),
         scans=scans,
+        confusion=confusion[1:].roll(-1, dims=1).tolist(),
     )

@@ -1,16 +1,17 @@
 """Choosing where and with what a network runs. A choice that cannot work is refused here."""
 
+from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
 from logging import getLogger
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import torch
 
-from lidarkd_edu.choices import Engine, Precision, Segments
-from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.sparse import soundness, spconv_engine
 from lidarkd_edu.sparse.backend import Backend
+from lidarkd_edu.support.choices import Engine, Precision, Segments
+from lidarkd_edu.support.errors import LidarKDError
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -27,57 +28,61 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     return device
 
 
-def choose_backend(
-    engine: Engine,
-    segments: Segments,
-    device: torch.device,
-    training: bool,
-    precision: Precision = "auto",
-    wide: bool = False,
-) -> Backend:
-    """Settle "auto". On a GPU that is the first of triton and spconv to prove sound, else torch."""
-    if engine not in get_args(Engine) or segments not in get_args(Segments):
-        raise LidarKDError(
-            f"There is no engine '{engine}' with segments '{segments}'. Engines are auto, torch, "
-            "triton and spconv. Segments are torch and torch-scatter."
-        )
-    if segments == "torch-scatter" and (obstacle := scatter_obstacle()):
-        raise LidarKDError(f"{obstacle} Or use --segments torch, which gives the same results.")
-    if precision not in get_args(Precision):
-        raise LidarKDError(
-            f"There is no precision '{precision}'. Use one of {get_args(Precision)}."
-        )
+class Runtime(NamedTuple):
+    """Where and with what to compute. These are the four keywords of `Segmenter` and `train`."""
 
-    # A narrow student is quick in any case, so it keeps labels that are alike on all devices.
-    heavy = training or wide
+    device: torch.device
+    engine: Engine = "auto"
+    segments: Segments = "torch"
+    precision: Precision = "auto"
 
-    def backend(name: Literal["torch", "triton", "spconv"]) -> Backend:
-        best = _safe_fast_precision(device, name) if heavy else "float32"
-        dtype = getattr(torch, best if precision == "auto" else precision)
-        # In a CPU's bfloat16, only the convolutions gain more than the casts cost.
-        mixed = dtype == torch.float16 or (dtype == torch.bfloat16 and device.type == "cuda")
-        return Backend(name, segments, dtype, device.type if mixed else None)
+    def backend(self, training: bool, wide: bool = False) -> Backend:
+        """Settle "auto". On a GPU, the engine is the first of triton and spconv to prove sound."""
+        self._check()
+        # A narrow student is quick in any case, so it keeps labels that are alike on all devices.
+        heavy = training or wide
+        if self.engine in ("triton", "spconv"):
+            if fault := self._fault(backend := self._on(self.engine, heavy), training):
+                raise LidarKDError(f"{fault} Or use --engine torch, which gives the same results.")
+            return backend
+        if self.engine == "auto" and self.device.type == "cuda":
+            for backend in self._candidates(heavy):
+                if not (fault := self._fault(backend, training)):
+                    return backend
+                getLogger(__name__).warning("Passing over %s, because %s", backend.engine, fault)
+        return self._on("torch", heavy)
 
-    def fault(name: Literal["triton", "spconv"]) -> str | None:
-        obstacle = triton_obstacle if name == "triton" else spconv_engine.obstacle
-        return obstacle(device, training) or soundness.fault(backend(name), device, training)
-
-    if engine in ("triton", "spconv"):
-        if cause := fault(engine):
-            raise LidarKDError(f"{cause} Or use --engine torch, which gives the same results.")
-        return backend(engine)
-    if engine == "auto" and device.type == "cuda":
+    def _candidates(self, heavy: bool) -> Iterator[Backend]:
         # Triton compiles for seconds at first, which light work in float32 would not earn back.
-        worth_it = backend("triton").autocast and not triton_obstacle(device, training)
-        for name in ("triton", "spconv"):
-            if worth_it if name == "triton" else spconv_engine.installed_builds():
-                if not (cause := fault(name)):
-                    return backend(name)
-                getLogger(__name__).warning("Passing over %s, because %s", name, cause)
-    return backend("torch")
+        if not triton_obstacle(self.device) and self._on("triton", heavy).autocast:
+            yield self._on("triton", heavy)
+        if spconv_engine.installed_builds():
+            yield self._on("spconv", heavy)
+
+    def _on(self, engine: Literal["torch", "triton", "spconv"], heavy: bool) -> Backend:
+        best = _safe_fast_precision(self.device, engine) if heavy else "float32"
+        dtype = getattr(torch, best if self.precision == "auto" else self.precision)
+        # In a CPU's bfloat16, only the convolutions gain more than the casts cost.
+        mixed = dtype == torch.float16 or (dtype == torch.bfloat16 and self.device.type == "cuda")
+        return Backend(engine, self.segments, dtype, self.device.type if mixed else None)
+
+    def _fault(self, backend: Backend, training: bool) -> str | None:
+        if backend.engine == "triton":
+            obstacle = triton_obstacle(self.device)
+        else:
+            obstacle = spconv_engine.obstacle(self.device, training)
+        return obstacle or soundness.fault(backend, self.device, training)
+
+    def _check(self) -> None:
+        for name, kind in [("engine", Engine), ("segments", Segments), ("precision", Precision)]:
+            if (value := getattr(self, name)) not in get_args(kind):
+                choices = ", ".join(get_args(kind))
+                raise LidarKDError(f"There is no {name} '{value}'. Use one of {choices}.")
+        if self.segments == "torch-scatter" and (obstacle := scatter_obstacle()):
+            raise LidarKDError(f"{obstacle} Or use --segments torch, which gives the same results.")
 
 
-def triton_obstacle(device: torch.device, training: bool) -> str | None:
+def triton_obstacle(device: torch.device) -> str | None:
     """Say why the triton engine cannot be used, or return None if it can."""
     if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 0):
         return "The triton engine needs an NVIDIA card from Ampere (RTX 30) on."
@@ -110,5 +115,8 @@ def _safe_fast_precision(device: torch.device, engine: str) -> Precision:
     if device.type == "cuda":
         has_bfloat16 = engine != "spconv" and torch.cuda.get_device_capability(device) >= (8, 0)
         return "bfloat16" if has_bfloat16 else "float32"
-    built_in = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return "bfloat16" if built_in else "float32"
+    if hasattr(torch.cpu, "get_capabilities"):
+        built_in = torch.cpu.get_capabilities().get("avx512_bf16", False)
+    else:  # Older releases of torch have only this, and will keep it.
+        built_in = torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if built_in and device.type == "cpu" else "float32"

@@ -1,7 +1,7 @@
 """Points in, labels out."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from math import cos, sin
@@ -13,14 +13,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lidarkd_edu.batch import Batch
-from lidarkd_edu.choices import Engine, Precision, Segments
-from lidarkd_edu.data.classes import UNLABELED, Classes, to_raw_ids
+from lidarkd_edu.classes import Classes
+from lidarkd_edu.data.classes import UNLABELED, to_raw_ids
 from lidarkd_edu.data.formats.points import check_count, from_columns
 from lidarkd_edu.data.preparation import prepare_scan
 from lidarkd_edu.data.sweep import check_sweep
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.runtime import choose_backend, choose_device
-from lidarkd_edu.student import Student
+from lidarkd_edu.runtime import Runtime, choose_device
+from lidarkd_edu.student import MakeTrunk, Student
+from lidarkd_edu.support.choices import Engine, Precision, Segments
+from lidarkd_edu.support.errors import LidarKDError
 
 GOLDEN_ANGLE = 2.39996
 """Radians. Its multiples spread evenly around a circle, and never line up with a grid."""
@@ -56,12 +57,14 @@ class Segmenter:
         self.votes = votes
         self.device = choose_device(device)
         wide = max(student.blueprint.student.widths) >= 256
-        self.backend = choose_backend(
-            engine, segments, self.device, training=False, precision=precision, wide=wide
+        self.backend = Runtime(self.device, engine, segments, precision).backend(
+            training=False, wide=wide
         )
         here = torch.empty(0, device=self.device).device  # "cuda" gains its number.
         if student.training and next(student.parameters()).device != here:
             student = deepcopy(student)  # Moving it would take it from its optimiser's device.
+        if student.training and student.head.weight.device.type != self.device.type:
+            student = deepcopy(student)  # Moving it would take it away from its optimiser.
         self.student = student.to(self.device)
 
     @classmethod
@@ -73,9 +76,13 @@ class Segmenter:
         segments: Segments = "torch",
         precision: Precision = "auto",
         votes: int = 1,
+        trunk: MakeTrunk | None = None,
     ) -> "Segmenter":
-        """Open a run folder or its student.safetensors. The default is the shipped student."""
-        return cls(Student.load(model), device, engine, segments, precision, votes)
+        """Open a run folder or its student.safetensors. The default is the shipped student.
+
+        A student that was trained with a `trunk` of your own needs that class again.
+        """
+        return cls(Student.load(model, trunk), device, engine, segments, precision, votes)
 
     @property
     def classes(self) -> Classes:
@@ -112,9 +119,7 @@ class Segmenter:
         for module in learning:
             module.training = False
         try:
-            # Libraries such as spconv start their kernels on the current card, not the tensor's.
-            with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
-                yield
+            yield
         finally:
             for module in learning:
                 module.training = True

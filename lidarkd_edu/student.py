@@ -1,6 +1,9 @@
 """The LiDAR-only network that is left after training, and its file."""
 
 import json
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,33 +17,43 @@ from lidarkd_edu.branches.cylinders import PointNetwork, partition
 from lidarkd_edu.branches.residual import ResidualUNet
 from lidarkd_edu.branches.statistics import CellStatistics
 from lidarkd_edu.branches.voxel import Cylinder3D, Scale
-from lidarkd_edu.config import PreparationConfig, StudentConfig
-from lidarkd_edu.damage import is_damaged, with_checksum
-from lidarkd_edu.data.classes import Classes
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.files import write_whole
-from lidarkd_edu.section import Section
+from lidarkd_edu.classes import Classes
+from lidarkd_edu.config import Config, PreparationConfig, StudentConfig
 from lidarkd_edu.sparse.conv import SubmanifoldConv
+from lidarkd_edu.support.checksums import is_damaged, with_checksum
+from lidarkd_edu.support.errors import LidarKDError
+from lidarkd_edu.support.files import write_whole
+from lidarkd_edu.support.naming import name_of
+from lidarkd_edu.support.settings import Settings
 
 FILE_NAME = "student.safetensors"
 SHIPPED = Path(__file__).parent / "weights" / FILE_NAME
 FORMAT_VERSION = "1"
 
+MakeTrunk = Callable[[int, tuple[int, ...]], nn.Module]
+"""Builds a module like `branches.voxel.Cylinder3D` from (input width, the config's widths)."""
 
-class Blueprint(Section):
+
+class Blueprint(Settings):
     """All that a student needs beside its weights. Its file stores this."""
 
     student: StudentConfig
     preparation: PreparationConfig
     classes: Classes
 
+    @classmethod
+    def of(cls, config: Config) -> "Blueprint":
+        return cls(student=config.student, preparation=config.preparation, classes=config.classes)
+
 
 class Student(nn.Module):
     """The voxel branch with a head of its own: the solid path of Fig. 1."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, trunk: MakeTrunk | None = None) -> None:
         super().__init__()
         self.blueprint = blueprint
+        self.own_trunk = name_of(trunk) if trunk else None
+        """The name of a trunk that is not the library's. The file stores this, but not its code."""
         self.history: dict[str, Any] = {}
         """How it was trained: steps, seed, sequences and config. Its file stores this too."""
         config = blueprint.student
@@ -49,17 +62,21 @@ class Student(nn.Module):
             if config.features == "statistics"
             else PointNetwork()
         )
-        self.unet = (
-            ResidualUNet(self.describe.width, config.widths, config.depth)
-            if config.blocks == "residual"
-            else Cylinder3D(self.describe.width, config.widths)
-        )
+        residual = partial(ResidualUNet, depth=config.depth)
+        trunk = trunk or (residual if config.blocks == "residual" else Cylinder3D)
+        self.unet: Any = trunk(self.describe.width, config.widths)
         self.head = self.new_head(scale=0)
 
     def new_head(self, scale: int) -> SubmanifoldConv:
         """Make a head that turns F_v of one scale into logits."""
-        width, n_classes = self.unet.out_widths[scale], len(self.blueprint.classes)
-        return SubmanifoldConv(width, n_classes, self.unet.head_kernel, bias=True)
+        widths = getattr(self.unet, "out_widths", ())
+        if scale >= len(widths):
+            raise LidarKDError(
+                f"The trunk has no out_widths[{scale}]. Give it `out_widths`, the channels of each "
+                "scale that it returns, and set fusion.scales to at most their number."
+            )
+        kernel = getattr(self.unet, "head_kernel", (1, 1, 1))
+        return SubmanifoldConv(widths[scale], len(self.blueprint.classes), kernel, bias=True)
 
     def features(self, batch: Batch) -> tuple[list[Scale], Tensor]:
         """Return F_v at each scale, finest first, and each point's finest voxel (N,)."""
@@ -71,11 +88,12 @@ class Student(nn.Module):
         scales, voxel = self.features(batch)
         return self.head(*scales[0]), voxel
 
-    def learn_from(self, other: "Student") -> None:
+    def initialize_from(self, other: "Student") -> None:
         """Take the weights of a student of the same architecture, whose classes may differ.
 
         The head keeps what it knows of each class of the same name, and starts afresh for others.
         """
+        self.history = {"sequences": other.history.get("sequences", [])}  # It has seen those too.
         self.describe.load_state_dict(other.describe.state_dict())
         self.unet.load_state_dict(other.unet.state_dict())
         known = {c.name: index for index, c in enumerate(other.blueprint.classes)}
@@ -90,18 +108,23 @@ class Student(nn.Module):
             "format_version": FORMAT_VERSION,
             "blueprint": self.blueprint.model_dump_json(),
             "history": json.dumps(self.history),
+        } | ({"trunk": self.own_trunk} if self.own_trunk else {})
+        tensors = {
+            name: value.cpu().contiguous().clone() for name, value in self.state_dict().items()
         }
-        tensors = {name: value.cpu().contiguous() for name, value in self.state_dict().items()}
         write_whole(path, save(tensors, with_checksum(tensors, metadata)), durable=True)
 
     @classmethod
-    def load(cls, model: Path | str | None = None) -> "Student":
-        """Read a student's file, or that of a run folder, or by default the shipped one."""
+    def load(cls, model: Path | str | None = None, trunk: MakeTrunk | None = None) -> "Student":
+        """Read a student's file, or that of a run folder, or by default the shipped one.
+
+        No file can bring code, so a student with a `trunk` of your own needs that again.
+        """
         path = SHIPPED if model in (None, "shipped") else Path(model or "").expanduser()
         path = path / FILE_NAME if path.is_dir() else path
-        cure = f"Give a finished run's folder, or its {FILE_NAME}."
+        fix = f"Give a finished run's folder, or its {FILE_NAME}."
         if not path.is_file():
-            raise LidarKDError(f"{path} does not exist. {cure}")
+            raise LidarKDError(f"{path} does not exist. {fix}")
         try:
             with safe_open(path, framework="pt") as file:
                 metadata = file.metadata() or {}
@@ -117,13 +140,25 @@ class Student(nn.Module):
                     f"{path} is damaged: its numbers are not those that were saved. "
                     "Copy it again from a sound source, or write it anew with train --resume."
                 )
-            with torch.device("meta"):  # Skips drawing random weights that would be thrown away.
-                student = cls(Blueprint.model_validate_json(metadata["blueprint"]))
-            student.load_state_dict(tensors, assign=True)
+            _require_trunk(path, metadata.get("trunk"), trunk)
+            # "meta" skips drawing random weights. A stranger's trunk may hold unsaved tensors too.
+            with nullcontext() if trunk else torch.device("meta"):
+                student = cls(Blueprint.model_validate_json(metadata["blueprint"]), trunk)
+            student.load_state_dict(tensors, assign=not trunk)
             student.history = json.loads(metadata.get("history", "{}"))
         except (SafetensorError, KeyError, ValueError):
-            raise LidarKDError(f"{path} is cut short or is not a student's file. {cure}") from None
+            raise LidarKDError(f"{path} is cut short or is not a student's file. {fix}") from None
         except RuntimeError as error:
             detail = str(error).splitlines()[-1].strip()[:200]
-            raise LidarKDError(f"{path} has weights that do not fit: {detail} {cure}") from None
+            raise LidarKDError(f"{path} has weights that do not fit: {detail} {fix}") from None
         return student.float().eval()
+
+
+def _require_trunk(path: Path, stored: str | None, given: MakeTrunk | None) -> None:
+    if stored and not given:
+        raise LidarKDError(
+            f"{path} was trained with the trunk {stored!a}, whose code a file cannot hold. "
+            "Open it in Python, and pass that class as `trunk=`."
+        )
+    if given and not stored:
+        raise LidarKDError(f"{path} has one of the library's trunks. Leave out `trunk=`.")

@@ -7,19 +7,19 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
+from lidarkd_edu.classes import SEMANTIC_KITTI
 from lidarkd_edu.data.audit import ARCHIVES, FRAMES, missing_frames
-from lidarkd_edu.data.classes import SEMANTIC_KITTI, describe_unmapped, to_indices
+from lidarkd_edu.data.classes import describe_unmapped, to_indices, unmapped_ids
 from lidarkd_edu.data.scan_files import (
     POINT_BYTES,
     check_labels,
-    read_indices,
     read_labels,
     read_scan,
 )
 from lidarkd_edu.data.tree import SPLITS, Frame, find_frames, sequences_folder
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.files import whole_file
-from lidarkd_edu.report import progress_bar
+from lidarkd_edu.support.errors import LidarKDError
+from lidarkd_edu.support.files import whole_file
+from lidarkd_edu.support.terminal import track
 
 if TYPE_CHECKING:
     from lidarkd_edu.segmenter import Segmenter
@@ -64,9 +64,10 @@ def from_files(predictions: Path, frames: list[Frame]) -> Labeller:
 
     def read(frame: Frame) -> np.ndarray:
         path = frame.prediction(root)
-        if unmapped := read_indices(path, frame.scan, SEMANTIC_KITTI)[1]:
+        raw = read_labels(path, frame.scan)
+        if unmapped := unmapped_ids(raw, to_indices(raw), SEMANTIC_KITTI):
             raise LidarKDError(f"{path}: {describe_unmapped(unmapped)} Write SemanticKITTI's ids.")
-        return read_labels(path, frame.scan)
+        return raw
 
     return read
 
@@ -88,17 +89,15 @@ def write_submission(out: Path, frames: list[Frame], label: Labeller, quiet: boo
     with (
         whole_file(out) as file,
         ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive,
-        progress_bar("Submitting", quiet) as show,
     ):
         # The validator demands an entry for each folder, which most zip tools leave out.
         archive.writestr("sequences/", b"")
         for number in SPLITS["test"]:
             archive.writestr(f"sequences/{number}/", b"")
             archive.writestr(f"sequences/{number}/predictions/", b"")
-        for done, frame in enumerate(frames, start=1):
+        for frame in track(frames, "Submitting", quiet):
             name = frame.prediction(Path("sequences")).as_posix()
             archive.writestr(name, label(frame).astype("<u4").tobytes())
-            show(done / len(frames), f"scan {done} of {len(frames)}")
 
 
 def _refuse(faults: list[str], heading: str) -> None:

@@ -4,8 +4,8 @@ from pathlib import Path
 from statistics import mean
 
 from lidarkd_edu.plots.ablation import ablation_figure
-from lidarkd_edu.report import markdown_table
 from lidarkd_edu.results import recorded
+from lidarkd_edu.support.terminal import markdown_table
 from lidarkd_edu.training import comparison
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"

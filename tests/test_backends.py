@@ -17,7 +17,7 @@ from lidarkd_edu.data.scan_files import read_scan
 from lidarkd_edu.data.tree import find_frames
 from lidarkd_edu.losses import TotalLoss
 from lidarkd_edu.model import LidarKD
-from lidarkd_edu.runtime import choose_backend
+from lidarkd_edu.runtime import Runtime
 from lidarkd_edu.sparse import soundness, spconv_engine
 from lidarkd_edu.sparse.backend import Backend
 from lidarkd_edu.sparse.products import convolve
@@ -91,9 +91,9 @@ def test_an_unsound_spconv_is_never_imported(monkeypatch, builds, cause):
     monkeypatch.setattr(spconv_engine, "_spconv", None)
     monkeypatch.setattr(np, "__version__", "2.1.0")
     cuda = torch.device("cuda")
-    assert choose_backend("auto", "torch", cuda, training=False).engine == "torch"
+    assert Runtime(cuda, "auto").backend(training=False).engine == "torch"
     with pytest.raises(LidarKDError, match=cause):
-        choose_backend("spconv", "torch", cuda, training=False)
+        Runtime(cuda, "spconv").backend(training=False)
 
 
 @pytest.mark.parametrize("flaw", [None, "output", "weight gradient", "fails on cpu"])
@@ -116,7 +116,7 @@ def test_spconv_is_used_only_if_it_agrees_with_our_engine(monkeypatch, flaw):
     monkeypatch.setattr(spconv_engine, "obstacle", lambda *_: None)
     monkeypatch.setattr(soundness, "fault", soundness.fault.__wrapped__)  # Without its memory.
     with pytest.raises(LidarKDError, match=flaw) if flaw else nullcontext():
-        assert choose_backend("spconv", "torch", CPU, True, "float32").engine == "spconv"
+        assert Runtime(CPU, "spconv", precision="float32").backend(training=True).engine == "spconv"
 
 
 def test_a_torch_scatter_built_for_another_torch_is_explained(monkeypatch):

@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from lidarkd_edu import LidarKDError, ablate, installation
+from lidarkd_edu import LidarKDError, ablate
+from lidarkd_edu.cli import installation
 from lidarkd_edu.data import camera
 from lidarkd_edu.data.camera import Shot, decompose
 from lidarkd_edu.data.tree import find_frames, unlabelled_frames
@@ -165,7 +166,7 @@ def test_one_blocked_view_does_not_condemn_a_camera(tree):
 def test_a_sound_camera_is_judged_by_one_frame(sample, monkeypatch):
     opened, read = [], camera.read_image
     monkeypatch.setattr(camera, "read_image", lambda path: opened.append(path) or read(path))
-    Scans.find(sample, short())
+    Scans.find(sample, short().train).checked(short().classes, camera=True)
     assert [path.parts[-3] for path in opened] == ["00", "08"]
 
 

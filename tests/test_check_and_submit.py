@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from lidarkd_edu import installation
+from lidarkd_edu.cli import installation
 from lidarkd_edu.data import audit
 from lidarkd_edu.data.tree import SPLITS
 

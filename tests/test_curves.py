@@ -42,6 +42,22 @@ def test_codes_equal_ptv3(golden):
             assert torch.equal(curves.decode(code, order, depth), cell)
 
 
+@pytest.mark.parametrize(
+    ("depth", "cell", "codes"),
+    [
+        (12, [2417, 1327, 1485], [37702026967, 22669110119, 62942877839, 26432131133]),
+        (13, [4318, 7498, 5256], [501483065136, 520839769776, 372345214544, 404046436054]),
+        (
+            16,
+            [20211, 45346, 53348],
+            [128888253956212, 191678288732274, 98612414615747, 223799664087139],
+        ),
+    ],
+)
+def test_some_codes_of_ptv3(depth, cell, codes):
+    assert [curves.encode(torch.tensor([cell]), o, depth).item() for o in curves.ORDERS] == codes
+
+
 def test_known_codes():
     cell = torch.tensor([[5, 3, 6]])
     assert [curves.encode(cell, order, 3).item() for order in curves.ORDERS] == [350, 238, 400, 176]

@@ -6,9 +6,10 @@ import torch
 
 from lidarkd_edu import LidarKDError, load_config
 from lidarkd_edu.batch import Photo
+from lidarkd_edu.classes import SEMANTIC_KITTI
 from lidarkd_edu.data import augmentation
 from lidarkd_edu.data.calibration import project, read_projection
-from lidarkd_edu.data.classes import SEMANTIC_KITTI, to_indices, to_raw_ids
+from lidarkd_edu.data.classes import to_indices, to_raw_ids
 from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.data.pasting import ObjectBank
 from lidarkd_edu.data.preparation import fit_ground

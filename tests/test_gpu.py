@@ -11,7 +11,7 @@ import torch
 from lidarkd_edu import Segmenter, load_config, read_scan, train
 from lidarkd_edu.data.tree import find_frames
 from lidarkd_edu.model import LidarKD
-from lidarkd_edu.runtime import choose_backend, choose_device, triton_obstacle
+from lidarkd_edu.runtime import Runtime, choose_device, triton_obstacle
 from lidarkd_edu.sparse import spconv_engine
 from lidarkd_edu.sparse.backend import Backend
 from lidarkd_edu.training.trainer import loss_terms, new_loss
@@ -22,7 +22,7 @@ DEVICE, CPU = choose_device(None), torch.device("cpu")
 CYLINDER3D = {"features": "point-network", "blocks": "cylinder3d", "widths": [16, 16, 32]}
 OBSTACLES = {
     "torch": None,
-    "triton": triton_obstacle(DEVICE, training=True),
+    "triton": triton_obstacle(DEVICE),
     "spconv": spconv_engine.obstacle(DEVICE, training=True),
 }
 engines = pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_losses_and_gradients_are_those_of_the_cpu(batch, engine, precision, stu
     every_point = {"max_scans": None, "max_points": None, "scales": 2}
     model = LidarKD(load_config("tiny", student=student, fusion=every_point)).eval()
     model.student.train()  # The teachers draw random numbers in training, and devices differ.
-    backend = choose_backend(engine, "torch", DEVICE, True, precision)
+    backend = Runtime(DEVICE, engine, precision=precision).backend(training=True)
     terms, gradient = losses_and_gradient(model, batch, Backend(), CPU)
     actual_terms, actual_gradient = losses_and_gradient(model, batch, backend, DEVICE)
     torch.testing.assert_close(actual_terms, terms, rtol=0.02, atol=0.002)

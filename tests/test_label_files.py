@@ -7,9 +7,11 @@ from io import BytesIO
 import numpy as np
 import pytest
 
-from lidarkd_edu import LidarKDError, installation, train
+from lidarkd_edu import LidarKDError, train
+from lidarkd_edu.classes import SEMANTIC_KITTI
+from lidarkd_edu.cli import installation
 from lidarkd_edu.data import scan_files
-from lidarkd_edu.data.classes import SEMANTIC_KITTI, to_indices
+from lidarkd_edu.data.classes import to_indices
 from lidarkd_edu.data.scan_files import check_labels, read_indices, read_labels
 from lidarkd_edu.data.tree import find_frames
 from tests.helpers import read_log, short

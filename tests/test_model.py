@@ -11,8 +11,8 @@ from lidarkd_edu.batch import Batch
 from lidarkd_edu.branches.cylinders import partition
 from lidarkd_edu.branches.image import ImageBranch, read_pixels
 from lidarkd_edu.branches.statistics import Summary
+from lidarkd_edu.classes import SemanticClass
 from lidarkd_edu.config import AS_WRITTEN
-from lidarkd_edu.data.classes import SemanticClass
 from lidarkd_edu.data.preparation import prepare
 from lidarkd_edu.data.sample import collate, read_sample
 from lidarkd_edu.data.tree import find_frames
@@ -33,8 +33,8 @@ def assert_every_weight_learns(config, batch):
     sum(loss_terms(model, loss_for(config), batch).values()).backward()
     for name, weight in model.named_parameters():
         assert weight.grad is not None and weight.grad.isfinite().all(), name
-    parts = [model.student, model.image, model.sequence, *model.teaching, *model.coarse_heads]
-    for part in filter(None, parts):
+    parts = [model.student, *model.teachers.values(), *model.teaching, *model.coarse_heads]
+    for part in parts:
         assert any(weight.grad.any() for weight in part.parameters())
 
 
@@ -90,7 +90,7 @@ def test_a_coarse_scale_fuses_one_point_of_each_voxel_with_its_own_features(batc
     model, given = LidarKD(load_config("tiny", fusion=EVERY_POINT | {"scales": 2})).eval(), []
     model.teaching[1].register_forward_pre_hook(lambda _, args: given.extend(args))
     _, (student, (image, sequence, _)) = model(batch)
-    F_r, F_s, _, view, _ = given
+    (F_r, F_s), view = given[0].values(), given[2]
     assert sequence.voxels.sort().values.tolist() == list(range(len(student.logits)))
     scales, finest = model.student.features(batch)
     in_view = scales[1][1].containing(scales[0][1])[finest][batch.paired].unique()
@@ -139,7 +139,7 @@ def test_as_written_is_the_papers_loss(batch):
     weights = {"lambda_v": 0.9, "lambda_r": 0.7, "lambda_s": 0.4, "alpha": 0.3}
     config = load_config("tiny", AS_WRITTEN, loss=weights, fusion=EVERY_POINT)
     model = LidarKD(config).eval()
-    ((student, (image, sequence, _)),) = model(batch)
+    ((student, (image, sequence, fused)),) = model(batch)
     _, voxel = model.student(batch)
     P_v, P_r, P_s = (head.logits.softmax(1) for head in (student, image, sequence))
     G_v, G_r, G_s = student.labels, batch.labels[batch.paired], batch.labels
@@ -151,6 +151,7 @@ def test_as_written_is_the_papers_loss(batch):
         return (P * (P / Q).log()).sum(1).mean()
 
     L_sup = 0.9 * L_ce(P_v, G_v) + 0.7 * L_ce(P_r, G_r) + 0.4 * L_ce(P_s, G_s)
+    L_sup += L_ce(fused.logits.softmax(1), G_s)
     L_distill = KL(P_v[voxel][batch.paired], P_r) + KL(P_v[voxel], P_s)
     assert_close(sum(loss_terms(model, loss_for(config), batch).values()), L_sup + 0.3 * L_distill)
     assert config.augmentation.mix == config.augmentation.paste == 0

@@ -11,7 +11,7 @@ import pytest
 
 from lidarkd_edu import LidarKDError, Segmenter, ablate, train
 from lidarkd_edu.data.simulator import folder as simulator
-from lidarkd_edu.files import DRAFT, RECORD, Outputs, write_whole
+from lidarkd_edu.support.files import DRAFT, RECORD, Outputs, write_whole
 from tests.helpers import PROGRAM, short
 from tests.layouts import FRAMES
 from tests.test_layouts import link

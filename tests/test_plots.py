@@ -5,12 +5,12 @@ import pytest
 from matplotlib.colors import to_hex, to_rgb
 from PIL import Image
 
-from lidarkd_edu.data.classes import SEMANTIC_KITTI, SemanticClass
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.classes import SEMANTIC_KITTI, SemanticClass
 from lidarkd_edu.plots import still, views
 from lidarkd_edu.plots.scene import scene_figure, write_page
 from lidarkd_edu.plots.still import projection_figure, write_picture
 from lidarkd_edu.plots.views import RIGHT, WRONG, compose
+from lidarkd_edu.support.errors import LidarKDError
 
 CAR, ROAD = "#6496f5", "#ff00ff"
 POINTS = np.array([[0, 0, 0, 0.1], [4, 0, 0, 0.1], [0, 3, 0, 0.1], [1, 1, 1, 0.1]], np.float32)

@@ -226,11 +226,11 @@ def test_a_bad_file_met_by_a_worker_is_one_message(tree, tmp_path):
 
 
 def test_tensorboard_has_each_term_and_each_head(unbroken):
-    board = EventAccumulator(str(unbroken / "tensorboard")).Reload()
-    logged = [event.value for event in board.Scalars("loss/sup_student")]
+    events = EventAccumulator(str(unbroken / "tensorboard")).Reload()
+    logged = [event.value for event in events.Scalars("loss/sup_student")]
     assert logged == pytest.approx([line["sup_student"] for line in read_log(unbroken)])
     heads = {f"miou/{head}" for head in ("student", "image", "sequence", "fused")}
-    assert heads | {"loss/distill_sequence"} <= set(board.Tags()["scalars"])
+    assert heads | {"loss/distill_sequence"} <= set(events.Tags()["scalars"])
 
 
 def start(sample, out, config):

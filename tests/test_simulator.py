@@ -5,10 +5,11 @@ import platformdirs
 import pytest
 from PIL import Image
 
-from lidarkd_edu.data.classes import SEMANTIC_KITTI, UNLABELED, to_indices
+from lidarkd_edu.classes import SEMANTIC_KITTI
+from lidarkd_edu.data.classes import UNLABELED, to_indices
 from lidarkd_edu.data.simulator import folder, rays, sample_folder, shapes, simulate, simulate_scan
 from lidarkd_edu.data.simulator.surfaces import Surface
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 SAMPLES = Path(__file__).parents[1] / "data_samples"
 SOLID = Surface(raw_id=50, colour=(0, 0, 0), remission=0.3, spread=0.0)

@@ -13,7 +13,7 @@ import torch
 
 from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.data.tree import find_frames
-from lidarkd_edu.team import Team
+from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.training.loader import Loader
 from tests.helpers import read_log, same_tensors, short
 
@@ -83,7 +83,7 @@ def test_two_score_exactly_as_one(runs, uneven, lidarkd):
 def test_processes_and_accumulation_share_out_one_stream(sample):
     def second_step(rank, size, **train):
         batches = TrainingBatches(find_frames(sample, [0]), short(train=train))
-        loader = Loader(batches, Team(torch.device("cpu"), rank, size), first_step=1)
+        loader = Loader(batches, ProcessGroup(torch.device("cpu"), rank, size), first_step=1)
         return [batch.points for batch in loader.next_step()]
 
     (whole,) = second_step(0, 1, batch_size=4)

@@ -3,13 +3,16 @@ import shutil
 from collections import Counter
 from copy import deepcopy
 
+import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from safetensors.torch import load_file
 
 from lidarkd_edu import LidarKDError, curves, load_config, train
+from lidarkd_edu.config import LossConfig
 from lidarkd_edu.fusion import Fusion
-from lidarkd_edu.losses import TotalLoss, forward_kl
+from lidarkd_edu.losses import Head, TotalLoss, forward_kl
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.pooling import GridPool
 from lidarkd_edu.student import Student
@@ -20,7 +23,7 @@ from lidarkd_edu.training.optimizer import (
     schedule,
     update_average,
 )
-from lidarkd_edu.training.trainer import Trainer
+from lidarkd_edu.training.trainer import Trainer, new_loss
 from tests.helpers import read_log, short
 
 
@@ -145,6 +148,16 @@ def test_muon_moves_each_matrix_against_its_own_gradients_polar_factor():
         U, _, Vh = torch.linalg.svd(weight.grad.flatten(0, -2), full_matrices=False)
         assert torch.cosine_similarity(weight.flatten(), -(U @ Vh).flatten(), dim=0) > 0.97
         assert weight.square().mean().sqrt().item() == pytest.approx(0.2 * 0.1, rel=0.25)
+
+
+def test_a_class_with_an_eighth_of_the_points_counts_double():
+    frequency = np.array([0.8, 0.1, 0.001, 1e-6])
+    loss = new_loss(LossConfig(lovasz=0), frequency, torch.device("cpu"))
+    assert (loss.class_weights / loss.class_weights[0])[:2].tolist() == pytest.approx([1, 2])
+    assert loss.class_weights[2] == loss.class_weights[3]  # The floor.
+    logits, labels = torch.randn(50, 4), torch.randint(-1, 4, (50,))
+    expected = F.cross_entropy(logits, labels, loss.class_weights, ignore_index=-1)
+    torch.testing.assert_close(loss.supervise(Head("student", logits, labels)), expected)
 
 
 def test_the_average_includes_running_statistics():

@@ -72,9 +72,9 @@ def test_auto_takes_a_sound_engine_and_never_float16(
     monkeypatch.setattr(spconv_engine, "installed_builds", lambda: [("spconv-cu126", "2.3.8")])
     monkeypatch.setattr(spconv_engine, "obstacle", lambda *_: None)
     monkeypatch.setattr(soundness, "fault", lambda b, *_: "wrong" if b.engine in unsound else None)
-    assert str(runtime.choose_backend("auto", "torch", CUDA, training=heavy)) == expected
+    assert str(runtime.Runtime(CUDA, "auto").backend(training=heavy)) == expected
 
 
 def test_triton_is_refused_on_a_cpu():
     with pytest.raises(LidarKDError, match=r"needs an NVIDIA card.*--engine torch"):
-        runtime.choose_backend("triton", "torch", torch.device("cpu"), training=False)
+        runtime.Runtime(torch.device("cpu"), "triton").backend(training=False)

@@ -12,25 +12,25 @@ from torch.testing import assert_close
 
 from lidarkd_edu import load_config, train
 from lidarkd_edu.sparse.norm import BatchNorm
-from lidarkd_edu.team import Team
+from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.training import trainer
-from lidarkd_edu.training.synced_norm import Exchange
+from lidarkd_edu.training.synced_norm import NormSynchronizer
 
 data, out = map(Path, sys.argv[1:])
-team = Team.join(torch.device("cpu"))
+group = ProcessGroup.join(torch.device("cpu"))
 
 
 def synced_norms_equal_one_norm_over_all_rows():
     torch.manual_seed(0)
     whole = nn.Sequential(BatchNorm(3), nn.Linear(3, 5), BatchNorm(5), nn.Tanh(), BatchNorm(5))
     shared, x, direction = deepcopy(whole), 3 * torch.randn(9, 3) + 1, torch.randn(9, 5)
-    exchange, rows = Exchange(shared), slice(0, 1) if team.is_main else slice(1, 9)
+    synchronizer, rows = NormSynchronizer(shared), slice(0, 1) if group.is_main else slice(1, 9)
     expected, actual = whole(x), shared(x[rows])
     assert_close(actual, expected[rows])
     expected.backward(direction / 2)
     actual.backward(direction[rows])
-    exchange.finish_pass()
-    team.average([weight.grad for weight in shared.parameters()])
+    synchronizer.finish_pass()
+    group.average([weight.grad for weight in shared.parameters()])
     assert_close(*([weight.grad for weight in net.parameters()] for net in (shared, whole)))
     assert_close(shared[2].running_var, whole[2].running_var)
 
@@ -43,7 +43,7 @@ def train_with_trouble(name, **length):
         raise torch.OutOfMemoryError
 
     def troubled(model, loss, batch):
-        number, layer = next(passes) if team.rank == 1 else 0, model.student.unet.downs[1]
+        number, layer = next(passes) if group.rank == 1 else 0, model.student.unet.downs[1]
         models[:] = [model]
         while hooks:
             hooks.pop().remove()
@@ -60,7 +60,7 @@ def train_with_trouble(name, **length):
     )
     trainer.loss_terms = loss_terms
     state = {k: v for k, v in models[0].state_dict().items() if v.is_floating_point()}
-    save_file(state | run.student.state_dict(), out / f"{name}-{team.rank}.safetensors")
+    save_file(state | run.student.state_dict(), out / f"{name}-{group.rank}.safetensors")
 
 
 synced_norms_equal_one_norm_over_all_rows()

@@ -34,10 +34,10 @@ class Partition:
 def partition(batch: Batch, grid: GridConfig) -> Partition:
     """Find each point's voxel. Cells widen with range, as the gaps between beams do."""
     x, y, z, _ = batch.points.T.contiguous()
-    c = torch.stack([torch.hypot(x, y), torch.atan2(y, x), z])
-    lo, hi, size = torch.tensor([grid.lo, grid.hi, grid.size]).to(c, non_blocking=True)[..., None]
-    step = (hi - lo) / (size - 1)
-    cells = c.clamp(lo, hi).sub_(lo).div_(step).long()  # Outer points join the outermost cells.
+    c = torch.stack([torch.hypot(x, y), torch.atan2(y, x), z])  # ρ, φ and z.
+    lo, hi, size = c.new_tensor([grid.lo, grid.hi, grid.size])[..., None]
+    step = (hi - lo) / (size - 1)  # As in Cylinder3D: the last cell starts at hi.
+    cells = ((c.clamp(lo, hi) - lo) / step).long()  # Outer points join the outermost cells.
     voxels, index = Voxels.occupied_by(cells.T, batch.scan, grid.size)
     return Partition(voxels, index, c, lo, step)
 

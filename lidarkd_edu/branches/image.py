@@ -1,61 +1,48 @@
-"""The image branch: a ResNet34 encoder, and a decoder that is read at the paired pixels."""
+"""The image branch: an encoder, by default ResNet34, and a decoder that is read at the pairs."""
 
-from typing import Any
-
-import timm
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError
-from timm.models.resnet import BasicBlock, ResNet
 from torch import Tensor, nn
 
 from lidarkd_edu.batch import Batch, Photo
-from lidarkd_edu.config import RESNET, ImageConfig
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.branches.encoders import (
+    IMAGENET,
+    Geometry,
+    MakeEncoder,
+    feature_maps,
+    timm_encoder,
+)
+from lidarkd_edu.config import ImageConfig
 from lidarkd_edu.serialization import count_by_scan
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 REMEMBERED_PHOTOS = 48
-"""A frozen encoder keeps its features for this many images, at 14 MB each for KITTI."""
-
-
-def new_resnet(config: ImageConfig) -> Any:
-    """ResNet34 with ImageNet's weights, or a random ResNet of any size, with no classifier."""
-    if not config.pretrained:
-        return ResNet(BasicBlock, config.depths, channels=config.widths, num_classes=0)
-    source = {"file": config.weights} if config.weights else {}
-    try:
-        return timm.create_model(RESNET, True, pretrained_cfg_overlay=source, num_classes=0)
-    except (OSError, RuntimeError, SafetensorError) as error:
-        if config.weights:
-            raise LidarKDError(
-                f"{config.weights} is missing, cut short, or not the weights of {RESNET}. "
-                "Delete it and run `lidarkd download` again."
-            ) from error
-        raise LidarKDError(
-            f"The ImageNet weights timm/{RESNET} could not be fetched from huggingface.co "
-            f"({type(error).__name__}). Connect once, or train with --teachers sequence."
-        ) from error
+"""A frozen encoder keeps its features for this many images: 14 MB each for ResNet34 and KITTI."""
 
 
 class ImageBranch(nn.Module):
-    """Gives F_r. Its four scales have strides 2, 4, 8 and 16, times the stem's stride."""
+    """Gives F_r. ResNet34's four scales have strides 2, 4, 8 and 16, times its stem's stride."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, config: ImageConfig, scales: int) -> None:
+    def __init__(
+        self, config: ImageConfig, scales: int, encoder: MakeEncoder | None = None
+    ) -> None:
         super().__init__()
         self.frozen, width = config.frozen, config.decoder_width
-        self.encoder = new_resnet(config).requires_grad_(not config.frozen)
-        self.encoder.conv1.stride = (config.stem_stride,) * 2
-        self.strides = [config.stem_stride * 2**stage for stage in range(1, 5)]
-        self.register_buffer("mean", 255 * torch.tensor(IMAGENET_MEAN)[:, None, None], False)
-        self.register_buffer("std", 255 * torch.tensor(IMAGENET_STD)[:, None, None], False)
-        stage_widths = [stage["num_chs"] for stage in self.encoder.feature_info[1:]]
-        self.lateral = nn.ModuleList(nn.Linear(channels, width) for channels in stage_widths)
+        self.encoder = encoder() if encoder else timm_encoder(config)
+        self.geometry = Geometry.of(self.encoder)
+        self.encoder.train()
+        if config.frozen:
+            self.encoder.requires_grad_(False)
+        # An encoder expects the colours that it was trained on.
+        colours = IMAGENET | getattr(self.encoder, "pretrained_cfg", {})
+        for name in ("mean", "std"):
+            self.register_buffer(name, 255 * torch.tensor(colours[name])[:, None, None], False)
+        self.lateral = nn.ModuleList(nn.Linear(C, width) for C in self.geometry.widths)
         self.decode = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, width)) for _ in range(4)
+            nn.Sequential(nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, width))
+            for _ in self.lateral
         )
         self.out_widths = (width,) * scales
         self.remembered: dict[str, list[Tensor]] = {}
@@ -69,23 +56,28 @@ class ImageBranch(nn.Module):
             if photo is not None and len(pixels)
         ]
         encoded = self.encode([photo for photo, _ in seen])
-        x, scales = self.mean.new_zeros(()), []
+        x = self.mean.new_zeros(())
+        scales: list[Tensor] = []
         # Only paired pixels are ever supervised or fused, so only they are decoded, coarse to fine.
-        for stage in reversed(range(4)):
+        for stage in reversed(range(len(self.lateral))):
             lateral = [
-                read_pixels(self.lateral[stage](maps[stage]), pixels / self.strides[stage])
-                for maps, (_, pixels) in zip(encoded, seen, strict=True)
+                read_pixels(
+                    self.lateral[stage](maps[stage]),
+                    self.geometry.cells(pixels, photo.rgb.shape[1:], stage),
+                )
+                for maps, (photo, pixels) in zip(encoded, seen, strict=True)
             ]
             x = x + torch.cat(lateral)
             x = x + self.decode[stage](x)
-            scales.append(x)
-        return scales[::-1][: len(self.out_widths)]
+            scales.insert(0, x)
+        # An encoder with fewer maps than scales lends its coarsest to the rest.
+        return [scales[min(s, len(scales) - 1)] for s in range(len(self.out_widths))]
 
     def encode(self, photos: list[Photo]) -> list[list[Tensor]]:
-        """Return, for each photo, the four stages' feature maps (H, W, C)."""
+        """Return, for each photo, the encoder's feature maps (H, W, C)."""
         if not self.frozen:
             return self._run_encoder(photos)
-        self.encoder.eval()
+        self.encoder.eval()  # Frozen includes the statistics of its norms.
         encoded = []
         for photo in photos:
             maps = self.remembered.get(photo.name or "") or self._run_encoder([photo])[0]
@@ -95,13 +87,9 @@ class ImageBranch(nn.Module):
         return encoded
 
     def _run_encoder(self, photos: list[Photo]) -> list[list[Tensor]]:
-        H, W = (max(photo.rgb.shape[axis] for photo in photos) for axis in (1, 2))
-        images = [(photo.rgb - self.mean) / self.std for photo in photos]
-        x = torch.stack([F.pad(im, (0, W - im.shape[2], 0, H - im.shape[1])) for im in images])
-        stages = self.encoder.forward_intermediates(
-            x.contiguous(memory_format=torch.channels_last), indices=4, intermediates_only=True
-        )
-        return [[stage[i].permute(1, 2, 0) for stage in stages] for i in range(len(photos))]
+        images = self.geometry.fit([(photo.rgb - self.mean) / self.std for photo in photos])
+        stages = feature_maps(self.encoder, images)
+        return [[stage[i] for stage in stages] for i in range(len(photos))]
 
 
 def read_pixels(feature_map: Tensor, pixels: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from typer import Typer
 from lidarkd_edu.cli.data import check, download, simulate
 from lidarkd_edu.cli.labelling import evaluate, predict, show, submit
 from lidarkd_edu.cli.training import ablate, demo, train
-from lidarkd_edu.errors import LidarKDError, is_out_of_memory
+from lidarkd_edu.support.errors import LidarKDError, is_out_of_memory
 
 app = Typer(
     help="LiDAR semantic segmentation with knowledge distillation. Start with `lidarkd demo`.",

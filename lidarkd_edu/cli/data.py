@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from lidarkd_edu.cli.options import TREE, Device, EngineOption, path_argument, path_option
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 
 def check(
@@ -17,10 +17,10 @@ def check(
     engine: EngineOption = "auto",
 ) -> None:
     """Check the installation and, if given, the dataset. Gaps are listed; damage is an error."""
+    from lidarkd_edu.cli.installation import examine
     from lidarkd_edu.data.audit import audit
-    from lidarkd_edu.installation import examine
-    from lidarkd_edu.report import counted
     from lidarkd_edu.runtime import choose_device
+    from lidarkd_edu.support.terminal import counted
 
     faults = []
     for finding in examine(choose_device(device), engine):
@@ -55,7 +55,7 @@ def simulate(
 ) -> None:
     """Write simulated scans, labels and images in the SemanticKITTI layout."""
     from lidarkd_edu.data import simulator
-    from lidarkd_edu.report import counted
+    from lidarkd_edu.support.terminal import counted
 
     simulator.simulate(out, scans, seed)
     print(f"Wrote {counted(scans, 'simulated scan')} to {out}")
@@ -64,7 +64,7 @@ def simulate(
 def download(out: Annotated[Path, path_option("Folder to fill; run again to resume.")]) -> None:
     """Fetch 45 real labelled scans and the ResNet34 weights (234 MB), to then work offline."""
     from lidarkd_edu.data import download
-    from lidarkd_edu.report import progress_bar
+    from lidarkd_edu.support.terminal import progress_bar
 
     print(download.LICENCE, flush=True)
     with progress_bar("Downloading", quiet=False) as show:

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Option
 
-from lidarkd_edu.choices import Split
 from lidarkd_edu.cli.options import (
     Columns,
     Data,
@@ -19,8 +18,9 @@ from lidarkd_edu.cli.options import (
     path_argument,
     path_option,
 )
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.files import Outputs
+from lidarkd_edu.support.choices import Split
+from lidarkd_edu.support.errors import LidarKDError
+from lidarkd_edu.support.files import Outputs
 
 
 def predict(
@@ -42,9 +42,9 @@ def predict(
     precision: PrecisionOption = "auto",
 ) -> None:
     """Label scans: one raw id for each point, in input order."""
+    from lidarkd_edu.cli.prediction import prediction_targets, write_predictions
     from lidarkd_edu.data.scan_files import read_scan
-    from lidarkd_edu.prediction import prediction_targets, write_predictions
-    from lidarkd_edu.report import counted
+    from lidarkd_edu.support.terminal import counted
 
     targets = prediction_targets(source, out, split, ply)
     if source.is_file():
@@ -64,6 +64,9 @@ def evaluate(
         Path | None, path_option("Score these files, by the model's classes.")
     ] = None,
     split: Annotated[Split, Option(help="valid is sequence 08.")] = "valid",
+    teachers: Annotated[
+        bool, Option("--teachers", help="Score the teachers of the run in --model.")
+    ] = False,
     as_json: Annotated[bool, Option("--json", help="Print only JSON, with fractions.")] = False,
     votes: Votes = 1,
     device: Device = None,
@@ -72,34 +75,58 @@ def evaluate(
     precision: PrecisionOption = "auto",
 ) -> None:
     """Score a student, or files of predictions, as the SemanticKITTI benchmark does."""
-    from lidarkd_edu.data.tree import SPLITS, find_frames, left_out, require_frames
+    from lidarkd_edu.data.tree import (
+        SPLITS,
+        describe_unlabelled,
+        find_frames,
+        left_out,
+        require_frames,
+    )
 
+    if teachers:
+        if not model or predictions or split != "valid":
+            raise LidarKDError(
+                "--teachers needs --model RUN, and takes no --predictions or --split."
+            )
+        return _evaluate_teachers(model, data, device, as_json)
     frames = require_frames(data, SPLITS[split], need_labels=True)
     unscored = left_out(find_frames(data, SPLITS[split]), frames)
 
     from lidarkd_edu import evaluation
-    from lidarkd_edu.report import describe_unlabelled, print_scores, say
+    from lidarkd_edu.cli.scores import print_scores
     from lidarkd_edu.runtime import choose_device
     from lidarkd_edu.segmenter import Segmenter
     from lidarkd_edu.student import Student
-    from lidarkd_edu.team import Team
+    from lidarkd_edu.support.distributed import ProcessGroup
+    from lidarkd_edu.support.terminal import say
 
-    team, student = Team.join(choose_device(device)), Student.load(model)
+    group, student = ProcessGroup.join(choose_device(device)), Student.load(model)
     if unscored:
-        say(describe_unlabelled(unscored, "the scores"), quiet=not team.is_main)
+        say(describe_unlabelled(unscored, "the scores"), quiet=not group.is_main)
     if predictions:
         scores = evaluation.score_predictions(
             predictions, frames, student.blueprint.classes, as_json
         )
-        statement = evaluation.statement(scores, split, None)
+        record = evaluation.score_record(scores, split, frames, None)
     else:
-        segmenter = Segmenter(student, team.device, engine, segments, precision, votes)
-        scores = evaluation.score_model(segmenter, frames, as_json, team)
-        statement = evaluation.statement(scores, split, segmenter)
-    if team.is_main and as_json:
-        print(json.dumps(statement))
-    elif team.is_main:
-        print_scores(statement, f"the {split} split of {data}")
+        segmenter = Segmenter(student, group.device, engine, segments, precision, votes)
+        scores = evaluation.score_model(segmenter, frames, as_json, group)
+        record = evaluation.score_record(scores, split, frames, segmenter)
+    if group.is_main and as_json:
+        print(json.dumps(record))
+    elif group.is_main:
+        print_scores(record, f"the {split} split of {data}")
+
+
+def _evaluate_teachers(run: Path, data: Path, device: str | None, as_json: bool) -> None:
+    from lidarkd_edu.cli.scores import print_heads
+    from lidarkd_edu.training.teachers import score_teachers
+
+    heads = score_teachers(run, data, device)
+    if as_json:
+        print(json.dumps(heads))
+    else:
+        print_heads(heads)
 
 
 def submit(
@@ -149,7 +176,7 @@ def show(
     from lidarkd_edu.data.classes import describe_unmapped, to_raw_ids
     from lidarkd_edu.data.scan_files import check_labels, read_indices, read_scan
     from lidarkd_edu.data.tree import frame_of
-    from lidarkd_edu.report import say
+    from lidarkd_edu.support.terminal import say
 
     if out.suffix.lower() not in (".html", ".htm"):
         raise LidarKDError(f"{out} is not the name of a page. Give --out a name ending in .html.")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from lidarkd_edu.choices import Engine, Precision, Segments
+from lidarkd_edu.support.choices import Engine, Precision, Segments
 
 TREE = "A SemanticKITTI tree: sequences/, the folder that holds it, or that folder's parent."
 
@@ -28,7 +28,9 @@ Model = Annotated[
     Path | None,
     path_option("A run folder or its student.safetensors.", show_default="the shipped student"),
 ]
-ConfigFile = Annotated[Path | None, path_option("A YAML file of changes to the preset.")]
+ConfigFile = Annotated[
+    Path | None, path_option("A YAML file of changes to the preset, or as_written.")
+]
 Device = Annotated[
     str | None,
     typer.Option(help="cpu, cuda, cuda:1 or mps.", show_default="cuda if there, else cpu"),

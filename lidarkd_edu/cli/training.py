@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from lidarkd_edu.choices import Preset, Teachers
 from lidarkd_edu.cli.labelling import show
 from lidarkd_edu.cli.options import (
     TREE,
@@ -20,7 +19,8 @@ from lidarkd_edu.cli.options import (
     path_argument,
     path_option,
 )
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.choices import Preset, Teachers
+from lidarkd_edu.support.errors import LidarKDError
 
 
 def demo(
@@ -67,7 +67,7 @@ def train(
 ) -> None:
     """Train a student with its teachers, then score it on sequence 08."""
     from lidarkd_edu.config import change_config, load_config
-    from lidarkd_edu.data.tree import SPLITS
+    from lidarkd_edu.data.tree import SPLITS, describe_sequences
 
     if steps is not None and minutes is not None:
         raise LidarKDError("--steps and --minutes both set the length. Give one of them.")
@@ -80,7 +80,7 @@ def train(
     base = load_config(preset or "laptop", stored)
     settings = change_config(base, config, **_given(teachers=teachers, train=given))
 
-    from lidarkd_edu.report import print_scores
+    from lidarkd_edu.cli.scores import print_scores
     from lidarkd_edu.training import run
     from lidarkd_edu.training.folder import RunFolder
 
@@ -95,9 +95,9 @@ def train(
         precision=precision,
     )
     if result.scores and os.environ.get("RANK", "0") == "0":
-        print_scores(
-            RunFolder(out).read_scores(), f"sequence 08 of {data or 'the simulated sample'}"
-        )
+        scores = RunFolder(out).read_scores()
+        where = describe_sequences(scores["sequences"])
+        print_scores(scores, f"{where} of {data or 'the simulated sample'}")
 
 
 def ablate(

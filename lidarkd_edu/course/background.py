@@ -11,8 +11,8 @@ import psutil
 from IPython.display import DisplayHandle
 
 from lidarkd_edu.config import LossConfig
-from lidarkd_edu.errors import LidarKDError
 from lidarkd_edu.plots.display import display_figure, new_figure
+from lidarkd_edu.support.errors import LidarKDError
 from lidarkd_edu.training.folder import RunFolder
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 
 from lidarkd_edu.batch import Batch
+from lidarkd_edu.classes import SEMANTIC_KITTI
 from lidarkd_edu.config import load_config
-from lidarkd_edu.data.classes import SEMANTIC_KITTI
 from lidarkd_edu.data.sample import collate, read_sample
 from lidarkd_edu.data.simulator import sample_folder
 from lidarkd_edu.data.tree import SPLITS, Frame, require_frames

@@ -16,7 +16,7 @@ from lidarkd_edu.data.tree import (
     spread,
     unlabelled_frames,
 )
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 FRAMES = (
     *(4541, 1101, 4661, 801, 271, 2761, 1101, 1101, 4071, 1591, 1201),

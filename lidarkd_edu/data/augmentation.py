@@ -8,15 +8,10 @@ from numpy.random import Generator
 
 from lidarkd_edu.batch import Photo
 from lidarkd_edu.config import AugmentationConfig
+from lidarkd_edu.data.angles import FULL_TURN, wrap
 from lidarkd_edu.data.sample import Sample
 
-FULL_TURN = 2 * np.pi
 PITCH_RANGE = np.radians([-25.0, 3.0])
-
-
-def wrap(angle: np.ndarray, span: float = FULL_TURN) -> np.ndarray:
-    """Bring angles into [-span / 2, span / 2]."""
-    return angle - span * np.rint(angle / span)
 
 
 def sector(sample: Sample, span: float, rng: Generator) -> Sample:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 RAW_FILES = ("calib_cam_to_cam.txt", "calib_velo_to_cam.txt")
 """A raw drive's calibration is split between these two."""
@@ -98,12 +98,12 @@ class _Lines:
     def lacks(self, name: str) -> LidarKDError:
         # The archive of the odometry images has a calib.txt with nothing but the four cameras.
         from_images = name == "Tr" and self.values.keys() <= {"p0", "p1", "p2", "p3"}
-        cure = ODOMETRY_CURE if from_images and self.path.name == "calib.txt" else "Add it"
+        fix = ODOMETRY_CURE if from_images and self.path.name == "calib.txt" else "Add it"
         if self.path.name in RAW_FILES:
             name = {"P2": "P_rect_02", "R0_rect": "R_rect_00", "Tr": "R"}.get(name, name)
         return LidarKDError(
             f"{self._file(name)} has no line '{name}:', and the camera needs one. "
-            f"{cure}, {NO_CAMERA}"
+            f"{fix}, {NO_CAMERA}"
         )
 
     def fault(self, name: str, cause: str) -> LidarKDError:
@@ -121,13 +121,13 @@ class _Lines:
 def _read_text(path: Path) -> str:
     if not path.is_file():
         if path.name in RAW_FILES:
-            cure = "Unpack the calibration of the drive's day there, such as 2011_09_26_calib.zip"
+            fix = "Unpack the calibration of the drive's day there, such as 2011_09_26_calib.zip"
         elif path.parent.name == "calib":
-            cure = "Unpack the benchmark's calibration archive there"
+            fix = "Unpack the benchmark's calibration archive there"
         else:
-            cure = f"Write it, with the lines P2 and Tr. For KITTI: {ODOMETRY_CURE}"
+            fix = f"Write it, with the lines P2 and Tr. For KITTI: {ODOMETRY_CURE}"
         raise LidarKDError(
-            f"{path} is missing, so points cannot be paired with pixels. {cure}, {NO_CAMERA}"
+            f"{path} is missing, so points cannot be paired with pixels. {fix}, {NO_CAMERA}"
         )
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:

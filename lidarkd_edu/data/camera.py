@@ -12,7 +12,7 @@ from PIL import Image
 from lidarkd_edu.data.calibration import NO_CAMERA, project, read_projection
 from lidarkd_edu.data.scan_files import read_image, read_scan
 from lidarkd_edu.data.tree import Frame, spread
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 FIELD_OF_VIEW = (10, 160)
 """Degrees across the image, from a long lens to the widest that a pinhole can describe."""
@@ -131,17 +131,17 @@ def _lens(K: np.ndarray, height: int, width: int) -> str | None:
 
 
 def _mount(R: np.ndarray, position: np.ndarray) -> str | None:
-    cure = "Tr must take the LiDAR's axes to the camera's: x right, y down, z ahead. Correct it"
+    fix = "Tr must take the LiDAR's axes to the camera's: x right, y down, z ahead. Correct it"
     right, down, ahead = R[:, 2].clip(-1, 1)  # How far each of these points up.
     pitch, roll = np.degrees([np.arcsin(ahead), np.arctan2(right, -down)])
     if abs(pitch) > MAX_PITCH:
         way = "up, as when Tr is the identity" if pitch > 0 else "down"
-        return f"the camera would look {abs(pitch):.0f} degrees {way}. {cure}"
+        return f"the camera would look {abs(pitch):.0f} degrees {way}. {fix}"
     if abs(roll) > MAX_ROLL:
         way = "upside down" if abs(roll) > 135 else "on its side, as when Tr is inverted"
-        return f"the image would be {way}. It must be upright, and {cure}"
+        return f"the image would be {way}. It must be upright, and {fix}"
     if np.linalg.det(R) < 0:
-        return f"the image would be mirrored. {cure}"
+        return f"the image would be mirrored. {fix}"
     if (distance := np.linalg.norm(position)) > MAX_DISTANCE:
         return (
             f"the camera would be {distance:.1f} m from the LiDAR. "
@@ -151,15 +151,15 @@ def _mount(R: np.ndarray, position: np.ndarray) -> str | None:
 
 
 def _view(xyz: np.ndarray, projection: np.ndarray, height: int, width: int) -> str | None:
-    cure = "Check that Tr and the scans are in the same axes, with `lidarkd show`"
+    fix = "Check that Tr and the scans are in the same axes, with `lidarkd show`"
     pixels = project(xyz, projection, height, width)
     pixels = pixels[pixels[:, 0] >= 0]
     if len(pixels) <= MIN_SHARE * len(xyz):
-        return f"only {len(pixels):,} of the scan's {len(xyz):,} points are in view. {cure}"
+        return f"only {len(pixels):,} of the scan's {len(xyz):,} points are in view. {fix}"
     rows, columns = np.ptp(np.quantile(pixels, [0.01, 0.99], axis=0), axis=0) / (height, width)
     if min(rows, columns) < MIN_SPREAD:
         return (
             f"the points in view span only {rows:.0%} of the image's height and {columns:.0%} of "
-            f"its width. {cure}"
+            f"its width. {fix}"
         )
     return None

@@ -8,7 +8,8 @@ from numpy.random import Generator
 from torch.utils.data import Dataset
 
 from lidarkd_edu.batch import Batch
-from lidarkd_edu.config import Config
+from lidarkd_edu.classes import SEMANTIC_KITTI, Classes
+from lidarkd_edu.config import Config, PreparationConfig
 from lidarkd_edu.data.augmentation import (
     distort,
     laser_mix,
@@ -17,15 +18,15 @@ from lidarkd_edu.data.augmentation import (
     sector,
     vary_photo,
 )
-from lidarkd_edu.data.classes import SEMANTIC_KITTI, describe_unmapped, to_indices
+from lidarkd_edu.data.classes import describe_unmapped, to_indices
 from lidarkd_edu.data.other_sensors import Sensor
 from lidarkd_edu.data.pasting import ObjectBank
 from lidarkd_edu.data.preparation import prepare
 from lidarkd_edu.data.sample import Sample, collate, read_sample
 from lidarkd_edu.data.scan_files import read_indices
 from lidarkd_edu.data.simulator import simulate_scan
-from lidarkd_edu.data.tree import Frame
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.data.tree import Frame, spread
+from lidarkd_edu.support.errors import LidarKDError
 
 RARE = 0.01
 """A class with less than this share of the points is worth pasting."""
@@ -41,13 +42,15 @@ class TrainingBatches(Dataset[Batch]):
         self.kept: dict[int, Sample] = {}
         self.n_images = sum(config.uses_image and frame.image.exists() for frame in frames)
 
-        places = np.linspace(0, len(frames) - 1, config.augmentation.survey_scans)
-        survey = np.unique(places.round().astype(int)).tolist()
-        self.frequency, unmapped = class_frequency([frames[i] for i in survey], config)
+        survey = spread(list(range(len(frames))), config.augmentation.survey_scans)
+        self.frequency, unmapped = class_frequency([frames[i] for i in survey], config.classes)
         self.notes = [describe_unmapped(unmapped)] if unmapped else []
         # A few scans may lack whole classes. The simulator has SemanticKITTI's, and no others.
         n_simulated = config.augmentation.simulated_scans * (config.classes == SEMANTIC_KITTI)
-        self.simulated = [_simulated(number, config) for number in range(n_simulated)]
+        self.simulated = [
+            _simulated(number, config.preparation, config.augmentation.other_sensors)
+            for number in range(n_simulated)
+        ]
         self.bank = self._collect_objects(survey) if config.augmentation.paste else None
 
     def __getitem__(self, n: int) -> Batch:
@@ -104,26 +107,26 @@ class TrainingBatches(Dataset[Batch]):
         return bank
 
 
-def _simulated(number: int, config: Config) -> Sample:
+def _simulated(number: int, preparation: PreparationConfig, other_sensors: float) -> Sample:
     # Streets that are not in the simulated sample, at its resolution and at KITTI's in turn.
     rng = np.random.default_rng(number)
     sensor: dict[str, Any] = {}
-    if rng.random() < config.augmentation.other_sensors:
+    if rng.random() < other_sensors:
         # What a lower or a wider sensor sees cannot be cut out of a real scan.
         sensor["height"] = rng.uniform(0.5, 2.0)
         sensor["pitch"] = np.linspace(rng.uniform(2, 20), rng.uniform(-30, -12), 64)
     scan = simulate_scan(10**6 + number, 1024 << number % 2, **sensor)
-    points, has_return = prepare(torch.from_numpy(scan.points), config.preparation)
+    points, has_return = prepare(torch.from_numpy(scan.points), preparation)
     return Sample.without_camera(
         points.contiguous().numpy(), to_indices(scan.labels[has_return.numpy()])
     )
 
 
-def class_frequency(frames: list[Frame], config: Config) -> tuple[np.ndarray, set[int]]:
+def class_frequency(frames: list[Frame], classes: Classes) -> tuple[np.ndarray, set[int]]:
     """Return each class's share (K,) of the labelled points, and the raw ids that have no class."""
-    counts, unmapped = np.zeros(len(config.classes)), set()
+    counts, unmapped = np.zeros(len(classes)), set()
     for frame in frames:
-        labels, strangers = read_indices(frame.labels, frame.scan, config.classes)
+        labels, strangers = read_indices(frame.labels, frame.scan, classes)
         counts += np.bincount(labels + 1, minlength=len(counts) + 1)[1:]
         unmapped |= strangers
     if not counts.any():

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pooch
 
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.files import write_whole
+from lidarkd_edu.support.errors import LidarKDError
+from lidarkd_edu.support.files import write_whole
 
 SOURCES = Path(__file__).with_name("downloads.txt")
 LICENCE = """\

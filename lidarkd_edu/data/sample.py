@@ -13,7 +13,7 @@ from lidarkd_edu.data.calibration import project, read_projection
 from lidarkd_edu.data.preparation import prepare_scan
 from lidarkd_edu.data.scan_files import read_image, read_indices, read_scan
 from lidarkd_edu.data.tree import Frame
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 
 @dataclass(frozen=True)

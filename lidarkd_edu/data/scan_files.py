@@ -4,14 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from lidarkd_edu.data.classes import Classes, to_indices, unmapped_ids
+from lidarkd_edu.classes import Classes
+from lidarkd_edu.data.classes import to_indices, unmapped_ids
 from lidarkd_edu.data.formats.arrays import read_bin, read_npy
 from lidarkd_edu.data.formats.labels import decode_labels, starts_as_uint32
 from lidarkd_edu.data.formats.ply import read_ply
 from lidarkd_edu.data.formats.points import MAX_BYTES, check_count
 from lidarkd_edu.data.sweep import check_sweep
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.files import write_whole
+from lidarkd_edu.support.errors import LidarKDError
+from lidarkd_edu.support.files import write_whole
 
 SUFFIXES = (".bin", ".pcd", ".ply", ".npy")
 KINDS = "a .bin, .pcd, .ply or .npy scan"

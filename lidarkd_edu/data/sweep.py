@@ -7,7 +7,7 @@ import numpy as np
 
 from lidarkd_edu.data.planes import levelling, thinnest_direction
 from lidarkd_edu.data.survey import LONG_RANGE, SCRAP, Survey, glance, survey
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 FEW_POINTS = 200
 """Fewer points say too little to judge by."""

@@ -3,14 +3,17 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import filterfalse
+from itertools import filterfalse, groupby
 from pathlib import Path
+from typing import TypeVar
 
-from lidarkd_edu.choices import Split
 from lidarkd_edu.data.calibration import RAW_FILES
 from lidarkd_edu.data.scan_files import SUFFIXES, check_labels
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.choices import Split
+from lidarkd_edu.support.errors import LidarKDError
+from lidarkd_edu.support.terminal import counted
 
+T = TypeVar("T")
 SPLITS: dict[Split, tuple[int, ...]] = {
     "train": (0, 1, 2, 3, 4, 5, 6, 7, 9, 10),
     "valid": (8,),
@@ -21,6 +24,8 @@ LAYOUTS = (
     "a tree (sequences/00/velodyne/000000.bin), a KITTI raw drive (velodyne_points/data/), "
     "the object benchmark's folder (velodyne/), or a folder that holds several of those"
 )
+MAX_RANGES = 20
+"""For each sequence. Labelling every tenth scan leaves hundreds of gaps."""
 
 
 @dataclass(frozen=True)
@@ -220,7 +225,7 @@ def left_out(frames: list[Frame], kept: list[Frame]) -> list[Frame]:
     return list(filterfalse(set(kept).__contains__, frames))
 
 
-def spread(frames: list[Frame], most: int) -> list[Frame]:
+def spread(frames: list[T], most: int) -> list[T]:
     """Return at most `most` of the frames, evenly spaced."""
     n = min(most, len(frames))
     return [frames[i * len(frames) // n] for i in range(n)]
@@ -239,3 +244,23 @@ def require_frames(data: Path, sequences: Sequence[int] | None, need_labels: boo
             "The labels of the test split are not public."
         )
     return frames
+
+
+def describe_unlabelled(frames: list[Frame], purpose: str) -> str:
+    """Say how many scans are left out of `purpose` for want of a label file, and which."""
+    lines = [f"Left out of {purpose}, with no label file: {counted(len(frames), 'scan')}."]
+    for sequence, its_frames in groupby(frames, lambda frame: frame.sequence):
+        ranges = name_ranges(frame.scan.stem for frame in its_frames)
+        rest = f" and {counted(len(ranges) - MAX_RANGES, 'more gap')}" * (len(ranges) > MAX_RANGES)
+        lines.append(f"  {sequence / 'labels'} lacks {', '.join(ranges[:MAX_RANGES])}{rest}.")
+    return "\n".join(lines)
+
+
+def sequence_numbers(frames: list[Frame]) -> list[int]:
+    """The numbers of the sequences that the frames of a tree belong to."""
+    return sorted({int(frame.sequence.name) for frame in frames})
+
+
+def describe_sequences(numbers: Sequence[int]) -> str:
+    """Such as "sequence 08" or "sequences 03, 05"."""
+    return f"sequence{'s' * (len(numbers) > 1)} {', '.join(f'{n:02d}' for n in numbers)}"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 RING = 0.001
 """Radians. Neighbours on one ring differ by less in elevation, seen from their sensor."""

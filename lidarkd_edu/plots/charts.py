@@ -10,7 +10,7 @@ from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from lidarkd_edu.data.classes import SEMANTIC_KITTI
+from lidarkd_edu.classes import SEMANTIC_KITTI
 from lidarkd_edu.plots.clouds import scene_layout
 from lidarkd_edu.plots.display import display_figure, new_figure
 from lidarkd_edu.plots.still import projection_figure

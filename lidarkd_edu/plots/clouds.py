@@ -10,7 +10,7 @@ from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from lidarkd_edu.data.classes import SEMANTIC_KITTI
+from lidarkd_edu.classes import SEMANTIC_KITTI
 from lidarkd_edu.plots.display import display_figure, new_figure
 from lidarkd_edu.plots.views import BACKGROUND, EYE, NO_CLASS, flatten
 

@@ -11,9 +11,9 @@ import plotly.graph_objects as go
 from PIL import Image
 
 from lidarkd_edu.data.camera import Shot
-from lidarkd_edu.files import write_whole
 from lidarkd_edu.plots.overlay import caption, overlay
 from lidarkd_edu.plots.views import BACKGROUND, EYE, INK, RIGHT, WRONG, Scene, View
+from lidarkd_edu.support.files import write_whole
 
 PAGE = """<!DOCTYPE html>
 <html lang="en">

@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.patches import Patch
 
+from lidarkd_edu.classes import Classes, SemanticClass
 from lidarkd_edu.data.camera import Shot
-from lidarkd_edu.data.classes import Classes, SemanticClass
-from lidarkd_edu.files import whole_file
 from lidarkd_edu.plots.overlay import caption, overlay
 from lidarkd_edu.plots.views import BACKGROUND, EYE, INK, NO_CLASS, Scene, View, flatten
+from lidarkd_edu.support.files import whole_file
 
 Place = Literal["upper center", "outside lower center"]
 

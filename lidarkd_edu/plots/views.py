@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lidarkd_edu.classes import Classes, SemanticClass
 from lidarkd_edu.data.camera import Shot
-from lidarkd_edu.data.classes import UNLABELED, Classes, SemanticClass, to_indices
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.data.classes import UNLABELED, to_indices
+from lidarkd_edu.support.errors import LidarKDError
 
 MAX_POINTS = 130_000
 """Room for a whole 64-beam scan, which makes a page of about 14 MB."""

@@ -38,6 +38,14 @@ def segment_softmax(x: Tensor, index: Tensor, n: int) -> Tensor:
     return exp / segment_sum(exp, index, n).index_select(0, index)
 
 
+def majority(labels: Tensor, voxel: Tensor, n_voxels: int, n_classes: int) -> Tensor:
+    """Return G_v (V,): each voxel's commonest label, or -1 if none of its points has one."""
+    ballot = voxel * (n_classes + 1) + labels + 1  # A voxel's first box, for -1, wins when empty.
+    # Only labels vote, or a single click would lose to the unlabeled points around it.
+    votes = segment_sum((labels >= 0).int(), ballot, n_voxels * (n_classes + 1))
+    return votes.view(n_voxels, -1).max(1).indices - 1
+
+
 def _reduce(x: Tensor, index: Tensor, n: int, how: str) -> Tensor:
     if active_backend().segments == "torch-scatter":
         from torch_scatter import scatter

@@ -85,6 +85,8 @@ class Voxels:
 
     def containing(self, finest: "Voxels") -> Tensor:
         """Return, for each voxel of the finest grid, the row of the voxel that contains it."""
+        if finest is self:
+            return torch.arange(len(self), device=self.keys.device)
         return self.find(_divide(finest.cells, self.stride), finest.scan)
 
     def pooled(self, stride: Triple) -> tuple["Voxels", Tensor]:

@@ -10,13 +10,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from lidarkd_edu.damage import is_damaged, with_checksum
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.files import write_whole
+from lidarkd_edu.model import LidarKD
+from lidarkd_edu.support.checksums import is_damaged, with_checksum
+from lidarkd_edu.support.errors import LidarKDError
+from lidarkd_edu.support.files import write_whole
 from lidarkd_edu.training.trainer import Trainer
 
 FORMAT_VERSION = "1"
-CURE = "Put a sound copy back, or start a new run from this one's student with --init."
+FIX = "Put a sound copy back, or start a new run from this one's student with --init."
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,12 @@ class Checkpoint:
         for number, optimizer in enumerate(trainer.optimizers):
             for index, state in optimizer.state_dict()["state"].items():
                 tensors |= {f"optimizer/{number}/{index}/{k}": v for k, v in state.items()}
-        counters = {"steps": trainer.steps, "seconds": trainer.seconds, "skipped": trainer.skipped}
+        counters: dict[str, Any] = {
+            "steps": trainer.steps,
+            "seconds": trainer.seconds,
+            "skipped": trainer.skipped,
+        }
+        counters["inherited"] = trainer.model.student.history
         metadata = {
             "format_version": FORMAT_VERSION,
             "identity": json.dumps(identity),
@@ -51,15 +57,7 @@ class Checkpoint:
         """Load into `trainer`, by way of the CPU, so that the device never holds two copies."""
         counters = self._note("counters")
         states: list[dict[int, dict]] = [defaultdict(dict) for _ in trainer.optimizers]
-        with safe_open(self.path, framework="pt") as file:
-            # Copied, so that the next checkpoint can replace the file.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            if is_damaged(tensors, file.metadata()):
-                raise LidarKDError(f"{self.path} is damaged: its numbers have changed. {CURE}")
-        for name, value in _weights(trainer).items():
-            if name not in tensors or tensors[name].shape != value.shape:
-                raise LidarKDError(f"{self.path} has no {name} of the right shape. {CURE}")
-            value.copy_(tensors[name])
+        self._copy(tensors := self._tensors(), _weights(trainer))
         for name, value in tensors.items():
             if name.startswith("optimizer/"):
                 _, number, index, key = name.split("/")
@@ -70,6 +68,25 @@ class Checkpoint:
             trainer.scaler.load_state_dict(counters["scaler"])
         trainer.steps, trainer.seconds = counters["steps"], counters["seconds"]
         trainer.skipped = counters["skipped"]
+        trainer.model.student.history = counters.get("inherited", {})
+
+    def load_model(self, model: LidarKD) -> None:
+        """Give `model` the weights of the last step, its teachers' included."""
+        self._copy(self._tensors(), _model_weights(model))
+
+    def _tensors(self) -> dict[str, Tensor]:
+        with safe_open(self.path, framework="pt") as file:
+            # Copied, so that the next checkpoint can replace the file.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            if is_damaged(tensors, file.metadata()):
+                raise LidarKDError(f"{self.path} is damaged: its numbers have changed. {FIX}")
+        return tensors
+
+    def _copy(self, tensors: dict[str, Tensor], live: dict[str, Tensor]) -> None:
+        for name, value in live.items():
+            if name not in tensors or tensors[name].shape != value.shape:
+                raise LidarKDError(f"{self.path} has no {name} of the right shape. {FIX}")
+            value.copy_(tensors[name])
 
     def _note(self, name: str) -> dict[str, Any]:
         try:
@@ -79,11 +96,16 @@ class Checkpoint:
                 raise LidarKDError(f"{self.path} is from a newer release. Upgrade lidarkd_edu.")
             return json.loads(metadata[name])
         except (SafetensorError, KeyError, ValueError):
-            raise LidarKDError(f"{self.path} is cut short or is not a checkpoint. {CURE}") from None
+            raise LidarKDError(f"{self.path} is cut short or is not a checkpoint. {FIX}") from None
 
 
 def _weights(trainer: Trainer) -> dict[str, Tensor]:
-    """The live tensors of the model and the averaged student, without any that are frozen."""
-    frozen = {name for name, p in trainer.model.named_parameters() if not p.requires_grad}
-    model = {f"model/{k}": v for k, v in trainer.model.state_dict().items() if k not in frozen}
-    return model | {f"average/{k}": v for k, v in trainer.average.state_dict().items()}
+    """The live tensors of the model and of the averaged student."""
+    average = {f"average/{k}": v for k, v in trainer.average.state_dict().items()}
+    return _model_weights(trainer.model) | average
+
+
+def _model_weights(model: LidarKD) -> dict[str, Tensor]:
+    """Frozen weights are left out, since building the model brings them again."""
+    frozen = {name for name, p in model.named_parameters() if not p.requires_grad}
+    return {f"model/{k}": v for k, v in model.state_dict().items() if k not in frozen}

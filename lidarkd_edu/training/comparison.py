@@ -3,7 +3,8 @@
 from statistics import mean, stdev
 from typing import Any
 
-from lidarkd_edu.report import counted
+from lidarkd_edu.data.tree import SPLITS, describe_sequences
+from lidarkd_edu.support.terminal import counted
 from lidarkd_edu.training.folder import RunFolder
 
 Results = dict[str, Any]
@@ -20,10 +21,9 @@ def collect(folders: dict[str, list[RunFolder]], steps: int) -> Results:
     for name, runs in folders.items():
         for folder in runs:
             scores, last = folder.read_scores(), folder.read_log()[-1]
-            heads = {k.removeprefix("miou_"): v for k, v in last.items() if k.startswith("miou_")}
-            run = {key: scores[key] for key in ("seed", "miou", "accuracy", "iou")}
-            arms[name].append(run | {"heads": heads, "seconds": last["seconds"]})
-    common = {key: scores[key] for key in ("split", "scans", "votes", "points")}
+            run = {key: scores[key] for key in ("seed", "miou", "accuracy", "iou", "heads")}
+            arms[name].append(run | {"seconds": last["seconds"]})
+    common = {key: scores[key] for key in ("split", "sequences", "scans", "votes", "points")}
     return {"steps": steps, **common, "arms": arms}
 
 
@@ -35,7 +35,8 @@ def scores_by_arm(results: Results) -> dict[str, list[float]]:
 def caption(results: Results) -> str:
     seeds = counted(len(next(iter(results["arms"].values()))), "seed")
     scans = counted(results["scans"], "scan")
-    return f"mIoU on {scans} of sequence 08, no voting; {seeds} of {results['steps']:,} steps"
+    where = describe_sequences(results.get("sequences", SPLITS["valid"]))
+    return f"mIoU on {scans} of {where}, no voting; {seeds} of {results['steps']:,} steps"
 
 
 def table(results: Results) -> tuple[list[str], list[list[str]]]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,11 @@ from filelock import FileLock, Timeout
 
 from lidarkd_edu.config import Config, load_config
 from lidarkd_edu.data.tree import Frame
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.files import discard_drafts, write_whole
 from lidarkd_edu.student import FILE_NAME
-from lidarkd_edu.training.board import Board
-from lidarkd_edu.training.checkpoint import CURE, Checkpoint
+from lidarkd_edu.support.errors import LidarKDError
+from lidarkd_edu.support.files import Outputs, discard_drafts, write_whole
+from lidarkd_edu.training.checkpoint import FIX, Checkpoint
+from lidarkd_edu.training.event_file import EventFile
 from lidarkd_edu.training.identity import differences, fingerprint
 from lidarkd_edu.training.trainer import Trainer
 
@@ -69,7 +69,7 @@ class RunFolder:
         if self.checkpoint.exists():
             before = self.checkpoint.identity()
         elif self.student.exists():
-            raise LidarKDError(f"{self.path} holds a student but no checkpoint. {CURE}")
+            raise LidarKDError(f"{self.path} holds a student but no checkpoint. {FIX}")
         else:
             self._require_no_strangers()
             if not self.config.exists():
@@ -85,8 +85,8 @@ class RunFolder:
     def restore(self, trainer: Trainer) -> None:
         """Load the checkpoint, if there is one. Every process must find the same."""
         found = self.checkpoint.exists()
-        trainer.team.together(lambda: self.checkpoint.restore(trainer) if found else None)
-        if len(set(trainer.team.gather(trainer.steps))) > 1:
+        trainer.group.on_all(lambda: self.checkpoint.restore(trainer) if found else None)
+        if len(set(trainer.group.gather(trainer.steps))) > 1:
             raise LidarKDError(
                 f"{self.path} differs between the machines. Put the run on a shared disk, "
                 "or copy the first machine's folder to the others."
@@ -104,14 +104,14 @@ class RunFolder:
                 log.truncate(sum(len(line) for line in islice(log, steps) if line.endswith(b"\n")))
             if not (steps and self._records(config)):  # The user may have added remarks.
                 write_whole(self.config, text.encode(), durable=True)
-            self.board = Board(self.path / "tensorboard", first_step=steps + 1)
+            self.events = EventFile(self.path / "tensorboard", first_step=steps + 1)
 
     def log(self, record: dict[str, Any]) -> None:
         """Add one step to metrics.jsonl and to TensorBoard."""
         with self._writing():
             with self.metrics.open("a", encoding="utf-8") as log:
                 print(json.dumps(record), file=log)
-            self.board.add(record)
+            self.events.add(record)
 
     def save(self, trainer: Trainer) -> None:
         """Write the checkpoint, and then the student as it is now."""
@@ -120,12 +120,27 @@ class RunFolder:
             trainer.average.save(self.student)
 
     def write_scores(self, scores: dict[str, Any], frames: list[Frame]) -> None:
-        text = json.dumps(scores | {"scored_on": fingerprint(frames)}, indent=1)
+        """Write scores.json, and its two plots unless files of the user's have their names."""
+        from lidarkd_edu.plots import scores as plots  # Only now is matplotlib needed.
+
+        text, outputs = (
+            json.dumps(scores | {"scored_on": fingerprint(frames)}, indent=1),
+            Outputs(self.path),
+        )
+        figures = {
+            "confusion.png": plots.confusion_figure,
+            "iou_by_distance.png": plots.distance_figure,
+        }
         with self._writing():
             write_whole(self.scores, text.encode())
+            for name, draw in figures.items():
+                with suppress(LidarKDError), outputs.writing(self.path / name) as draft:
+                    draft.write_bytes(plots.as_png(draw(scores)))
 
     def was_scored_on(self, frames: list[Frame]) -> bool:
-        return self.scores.exists() and self.read_scores().get("scored_on") == fingerprint(frames)
+        """Whether the student and its heads have their scores on just these frames."""
+        scores = self.read_scores() if self.scores.exists() else {}
+        return "heads" in scores and scores["scored_on"] == fingerprint(frames)
 
     def _holds_a_run(self) -> bool:
         """A run that never took a step left nothing. A config with no log is the user's own."""

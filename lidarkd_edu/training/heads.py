@@ -7,10 +7,13 @@ import numpy as np
 import torch
 
 from lidarkd_edu.data.sample import Sample, collate, read_sample
-from lidarkd_edu.data.tree import Frame
+from lidarkd_edu.data.tree import Frame, spread
 from lidarkd_edu.metrics import confusion_matrix, score
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.sparse.backend import Backend
+
+HEAD_SCANS = 32
+"""The heads are scored on at most so many scans, evenly spaced."""
 
 
 @torch.no_grad()
@@ -24,15 +27,18 @@ def score_heads(model: LidarKD, frames: list[Frame], backend: Backend) -> dict[s
     config, device = model.config, model.student.head.weight.device
     K = len(config.classes)
     confusion: dict[str, torch.Tensor] = defaultdict(lambda: torch.zeros(K + 1, K + 1).long())
+    # The teachers' `max_points` are shared out among so many scans in training. Here too, then.
+    together = min(config.fusion.max_scans or config.train.batch_size, config.train.batch_size)
+    together = together if config.fusion.max_points else 1
     model.eval()
     # Teachers may draw their points at random. That must neither vary nor disturb the training.
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(0)
-        for frame in frames:
+        for frame in spread(frames, HEAD_SCANS):
             sample = read_sample(frame, config, config.uses_image)
-            for part in _sectors(sample, config.augmentation.crop_degrees):
+            for sectors in _as_in_training(sample, config.augmentation.crop_degrees, together):
                 with backend.active():
-                    student, teachers = model(collate([part]).to(device))[0]
+                    student, teachers = model(collate(sectors).to(device))[0]
                 answers = [(h.name, h.labels, h.logits) for h in [student, *teachers]]
                 answers += [
                     (f"student_vs_{t.name}", t.labels, student.logits[t.voxels]) for t in teachers
@@ -43,7 +49,9 @@ def score_heads(model: LidarKD, frames: list[Frame], backend: Backend) -> dict[s
     return {name: score(matrix, names, len(frames)).miou for name, matrix in confusion.items()}
 
 
-def _sectors(sample: Sample, degrees: float) -> Iterator[Sample]:
-    """Cut a scan as training does, so that the teachers meet the density that they know."""
+def _as_in_training(sample: Sample, degrees: float, together: int) -> Iterator[list[Sample]]:
+    """Cut a scan into sectors, and yield `together` at a time. The first ones fill up the last."""
     sector = (np.degrees(sample.azimuth) % 360 // degrees).astype(int)
-    return (sample.where(sector == number) for number in np.unique(sector))
+    sectors = [sample.where(sector == number) for number in np.unique(sector)]
+    for first in range(0, len(sectors), together):
+        yield [sectors[(first + i) % len(sectors)] for i in range(together)]

@@ -3,31 +3,32 @@
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 from collections.abc import Iterator
-from typing import Any, cast
+from contextlib import suppress
+from itertools import count, takewhile
 
 from torch.utils.data import DataLoader, Dataset
 
 from lidarkd_edu.batch import Batch
 from lidarkd_edu.data.dataset import TrainingBatches
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.team import Team
+from lidarkd_edu.support.distributed import ProcessGroup
+from lidarkd_edu.support.errors import LidarKDError
 from lidarkd_edu.training.stopping import STOP_SIGNALS
 
 
 class Loader:
     """Processes take turns along one endless stream of batches, so none can run out first."""
 
-    def __init__(self, batches: TrainingBatches, team: Team, first_step: int) -> None:
-        self.config, self.device = batches.config.train, team.device
-        first = first_step * self.config.accumulate * team.size + team.rank
+    def __init__(self, batches: TrainingBatches, group: ProcessGroup, first_step: int) -> None:
+        self.config, self.device = batches.config.train, group.device
+        first = first_step * self.config.accumulate * group.size + group.rank
+        self.closed = False
         self.stream: Iterator[Batch | LidarKDError] = iter(
             DataLoader(
                 _Guarded(batches),
                 batch_size=None,
-                sampler=range(first, sys.maxsize, team.size),
+                sampler=takewhile(lambda _: not self.closed, count(first, group.size)),
                 num_workers=self.config.workers,
                 pin_memory=self.device.type == "cuda",
                 worker_init_fn=_leave_signals_to_the_trainer,
@@ -46,8 +47,10 @@ class Loader:
 
     def close(self) -> None:
         """End the workers now. They ignore the signal that Python would end them with at exit."""
-        if self.config.workers:
-            cast(Any, self.stream)._shutdown_workers()
+        self.closed = True
+        with suppress(RuntimeError):  # A worker that has died has already stopped the run.
+            for _ in self.stream:  # Torch ends them once the batches under way have arrived.
+                pass
 
 
 class _Guarded(Dataset[Batch | LidarKDError]):

@@ -10,18 +10,18 @@ import numpy as np
 import torch
 
 from lidarkd_edu.data.dataset import TrainingBatches
-from lidarkd_edu.data.tree import Frame, spread
-from lidarkd_edu.errors import is_out_of_memory
-from lidarkd_edu.report import counted, duration, progress_bar, say
+from lidarkd_edu.data.tree import Frame
+from lidarkd_edu.support.errors import is_out_of_memory
+from lidarkd_edu.support.terminal import counted, duration, progress_bar, say
 from lidarkd_edu.training.folder import RunFolder
 from lidarkd_edu.training.heads import score_heads
 from lidarkd_edu.training.identity import history
 from lidarkd_edu.training.loader import Loader
-from lidarkd_edu.training.stopping import Patience, deferred_signals, obey
+from lidarkd_edu.training.stopping import SkipLimit, deferred_signals, exit_on_signal
 from lidarkd_edu.training.trainer import Trainer
 
-HEAD_SCANS, HEAD_SECONDS = 32, 120
-"""Each head is scored on so many held-out scans: 50 times in a run, but no more often than this."""
+HEAD_SECONDS = 120
+"""The heads are scored 50 times in a run, but no more often than this."""
 FORECAST_STEPS = (5, 25)
 """The pace between these steps, past the first ones' warming up, predicts the run's length."""
 
@@ -37,11 +37,13 @@ class Loop:
         folder: RunFolder | None,
         quiet: bool,
     ) -> None:
-        self.trainer, self.config, self.team = trainer, trainer.config, trainer.team
+        self.trainer, self.config, self.group = trainer, trainer.config, trainer.group
         self.batches, self.held_out, self.folder, self.quiet = batches, held_out, folder, quiet
         self.saved_at = self.scored_at = self.warm_at = trainer.seconds
         self.first_step = trainer.steps
-        self.total_steps = self.config.total_steps(len(batches.frames), self.team.size)
+        self.final_heads: dict[str, float] | None = None
+        """The heads' mIoU after the last step, if this loop took that step."""
+        self.total_steps = self.config.total_steps(len(batches.frames), self.group.size)
 
     @property
     def progress(self) -> float:
@@ -51,35 +53,35 @@ class Loop:
         return self.trainer.steps / self.total_steps if self.total_steps else 1.0
 
     def run(self) -> None:
-        trainer, patience = self.trainer, Patience(self.config.max_skips)
+        trainer, skip_limit = self.trainer, SkipLimit(self.config.max_skips)
         with (
             deferred_signals() as signals,
-            closing(Loader(self.batches, self.team, trainer.steps)) as loader,
+            closing(Loader(self.batches, self.group, trainer.steps)) as loader,
             progress_bar("Training", self.quiet, self.progress) as show,
         ):
             try:
-                while self.progress < 1 and not any(self.team.gather(signals)):
+                while self.progress < 1 and not any(self.group.gather(signals)):
                     record = self._step(loader)
-                    self.team.on_main(partial(self._keep, record))
-                    patience.note(trainer.steps, record.get("skipped"), last=self.progress >= 1)
+                    self.group.on_main(partial(self._keep, record))
+                    skip_limit.note(trainer.steps, record.get("skipped"), last=self.progress >= 1)
                     outcome = record.get("skipped") or f"loss {record['loss']:.2f}"
                     show(self.progress, f"step {trainer.steps}, {outcome}")
                     self._forecast()
             finally:
                 self._finish()  # Also after an error, so that what was learnt is not lost.
-            for received in filter(None, self.team.gather(signals)):
-                obey(received[0])
+            for received in filter(None, self.group.gather(signals)):
+                exit_on_signal(received[0])
 
     def _step(self, loader: Loader) -> dict[str, Any]:
         """Take one step, and return its line of the log."""
         trainer, started = self.trainer, perf_counter()
-        batches = self.team.together(loader.next_step)
-        _seed(self.config.seed, trainer.steps, self.team.rank)
+        batches = self.group.on_all(loader.next_step)
+        _seed(self.config.seed, trainer.steps, self.group.rank)
         report = trainer.step(batches, self.progress)
         # The first process keeps the clock, so that all agree on the schedule and on the end.
-        trainer.seconds += self.team.gather(perf_counter() - started)[0]
+        trainer.seconds += self.group.gather(perf_counter() - started)[0]
         seconds = round(trainer.seconds, 3)
-        return {"step": trainer.steps, "seconds": seconds, "world_size": self.team.size, **report}
+        return {"step": trainer.steps, "seconds": seconds, "world_size": self.group.size, **report}
 
     def _keep(self, record: dict[str, Any]) -> None:
         """Log a step. When it is time, also score the heads and write a checkpoint."""
@@ -89,8 +91,9 @@ class Loop:
         due = now - self.scored_at >= max(HEAD_SECONDS, now / self.progress / 50)
         try:
             if self.held_out and (due or self.progress >= 1):
-                self.scored_at, frames = now, spread(self.held_out, HEAD_SCANS)
-                heads = score_heads(trainer.model, frames, trainer.backend)
+                self.scored_at = now
+                heads = score_heads(trainer.model, self.held_out, trainer.backend)
+                self.final_heads = heads if self.progress >= 1 else None
                 record = record | {f"miou_{name}": miou for name, miou in heads.items()}
         except Exception as error:
             if not is_out_of_memory(error):  # A point on a curve is not worth the run.
@@ -108,14 +111,15 @@ class Loop:
             self.warm_at = self.trainer.seconds
         if taken == last:
             pace = (self.trainer.seconds - self.warm_at) / (last - first)
-            rate = self.config.scans_per_step(self.team.size) / pace
+            rate = self.config.scans_per_step(self.group.size) / pace
             left = (self.total_steps - self.trainer.steps) * pace
             if self.config.time_limit:
                 left = max(self.config.time_limit - self.trainer.seconds, 0)
             say(f"At {rate:.1f} scans a second, expect {duration(left)} more.", self.quiet)
 
     def _save(self) -> None:
-        self.trainer.average.history = history(self.batches, self.trainer.steps)
+        inherited = self.trainer.model.student.history.get("sequences", [])
+        self.trainer.average.history = history(self.batches, self.trainer.steps, inherited)
         if self.folder:
             self.folder.save(self.trainer)
 

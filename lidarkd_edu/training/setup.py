@@ -1,22 +1,20 @@
 """Everything before the first step: the scans, the model, its starting weights and its trainer."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from lidarkd_edu.config import RESNET, Config, change_config
-from lidarkd_edu.curves import Curve
+from lidarkd_edu.classes import SEMANTIC_KITTI, Classes
+from lidarkd_edu.config import RESNET, Config, TrainConfig, change_config
 from lidarkd_edu.data.camera import camera_faults
-from lidarkd_edu.data.classes import SEMANTIC_KITTI
 from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.data.scan_files import read_image, read_indices, read_scan
 from lidarkd_edu.data.simulator import sample_folder
 from lidarkd_edu.data.tree import (
     SPLITS,
     Frame,
+    describe_unlabelled,
     find_frames,
     labelled,
     left_out,
@@ -24,16 +22,12 @@ from lidarkd_edu.data.tree import (
     sequences_folder,
     spread,
 )
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.fusion import MakeFusion
-from lidarkd_edu.losses import Distill
-from lidarkd_edu.model import LidarKD
-from lidarkd_edu.pooling import Pool
-from lidarkd_edu.report import describe_unlabelled
 from lidarkd_edu.sparse.backend import Backend
-from lidarkd_edu.student import Student
-from lidarkd_edu.team import Team
+from lidarkd_edu.student import MakeTrunk, Student
+from lidarkd_edu.support.distributed import ProcessGroup
+from lidarkd_edu.support.errors import LidarKDError
 from lidarkd_edu.training.checkpoint import Checkpoint
+from lidarkd_edu.training.parts import Parts
 from lidarkd_edu.training.trainer import Trainer, new_loss
 
 IMAGES_CHECKED = 64
@@ -41,24 +35,8 @@ IMAGES_CHECKED = 64
 
 
 @dataclass(frozen=True)
-class Parts:
-    """The caller's own parts. None stands for the library's."""
-
-    pool: Pool | None = None
-    curves: Sequence[Curve] | None = None
-    fusion: MakeFusion | None = None
-    distill: Distill | None = None
-
-    def by_name(self) -> dict[str, Any]:
-        return {part.name: getattr(self, part.name) for part in fields(Parts)}
-
-    def given(self) -> list[str]:
-        return [name for name, part in self.by_name().items() if part is not None]
-
-
-@dataclass(frozen=True)
 class Scans:
-    """The labelled frames to train on, and those of sequence 08 if training leaves it out."""
+    """The labelled frames to train on, and those to validate on, which training leaves out."""
 
     folder: Path
     train: list[Frame]
@@ -69,28 +47,29 @@ class Scans:
     """Likewise of the held-out sequence."""
 
     @classmethod
-    def find(cls, data: Path | str | None, config: Config) -> "Scans":
-        """Find the frames. A fault that many share should not wait for the run's end."""
-        scans = cls.unchecked(data, config)
-        for frame in spread(scans.held_out, 8):
-            read_indices(frame.labels, frame.scan, config.classes, len(read_scan(frame.scan)))
-            if config.uses_image and frame.image.exists():
-                read_image(frame.image)
-        with_camera = scans.train + scans.held_out if config.uses_image else []
-        if fault := next(camera_faults(with_camera, IMAGES_CHECKED), None):
-            raise LidarKDError(fault)
-        return scans
-
-    @classmethod
-    def unchecked(cls, data: Path | str | None, config: Config) -> "Scans":
-        """Like `find`, with no regard to the config's classes and teachers."""
+    def find(cls, data: Path | str | None, config: TrainConfig) -> "Scans":
+        """Find the frames of the config's sequences."""
         folder = sample_folder() if data is None else Path(data).expanduser()
-        sequences = config.train.sequences or SPLITS["train"]
+        validate_on = config.validate_on or ()
+        sequences = config.sequences or [n for n in SPLITS["train"] if n not in validate_on]
         train = require_frames(folder, sequences, need_labels=True)
-        valid = find_frames(folder, set(SPLITS["valid"]) - set(sequences))
+        for number in validate_on:  # Sequence 08 may be absent, but none that was asked for.
+            require_frames(folder, [number], need_labels=True)
+        valid = find_frames(folder, sorted(set(validate_on or SPLITS["valid"]) - set(sequences)))
         held_out = labelled(valid)
         unlabelled = left_out(find_frames(folder, sequences), train)
         return cls(folder, train, held_out, unlabelled, left_out(valid, held_out))
+
+    def checked(self, classes: Classes, camera: bool) -> "Scans":
+        """Try some files. A fault that many share should not wait for the run's end."""
+        for frame in spread(self.held_out, 8):
+            read_indices(frame.labels, frame.scan, classes, len(read_scan(frame.scan)))
+            if camera and frame.image.exists():
+                read_image(frame.image)
+        with_camera = self.train + self.held_out if camera else []
+        if fault := next(camera_faults(with_camera, IMAGES_CHECKED), None):
+            raise LidarKDError(fault)
+        return self
 
     @property
     def notes(self) -> list[str]:
@@ -98,14 +77,16 @@ class Scans:
         return [describe_unlabelled(frames, use) for use, frames in unused.items() if frames]
 
 
-def starting_point(config: Config, checkpoint: Checkpoint | None) -> tuple[Config, Student | None]:
+def starting_point(
+    config: Config, checkpoint: Checkpoint | None, trunk: MakeTrunk | None
+) -> tuple[Config, Student | None]:
     """To fine-tune, return the student of `train.init`, and the config with its architecture."""
     if config.train.init is None:
         return config, None
     if checkpoint:  # That student is no longer needed, and may be gone.
         start, source = None, checkpoint.identity()["config"]
     else:
-        start = Student.load(config.train.init)
+        start = Student.load(config.train.init, trunk)
         source = start.blueprint.model_dump()
     # Its classes stay too, unless the config has a map of its own.
     kept = ["student", "preparation"] + ["classes"] * (config.classes == SEMANTIC_KITTI)
@@ -118,22 +99,22 @@ def new_trainer(
     data: Path,
     parts: Parts,
     backend: Backend,
-    team: Team,
+    group: ProcessGroup,
     start: Student | None = None,
 ) -> Trainer:
     """Build the model of the batches' config. All processes draw the same weights."""
     config = batches.config
     torch.manual_seed(config.train.seed)
-    model = LidarKD(_with_local_weights(config, data), parts.pool, parts.curves, parts.fusion)
+    model = parts.build(with_local_weights(config, data))
     if start:
-        model.student.learn_from(start)
-    loss = new_loss(config.loss, batches.frequency, team.device, parts.distill)
-    return Trainer(model.to(team.device), loss, backend, team)
+        model.student.initialize_from(start)
+    loss = new_loss(config.loss, batches.frequency, group.device, parts.distill, parts.feature_loss)
+    return Trainer(model.to(group.device), loss, backend, group)
 
 
-def _with_local_weights(config: Config, data: Path) -> Config:
+def with_local_weights(config: Config, data: Path) -> Config:
     """Use the ResNet34 weights that `lidarkd download` put beside the scans, if it did."""
     file = sequences_folder(data).resolve().parent / f"{RESNET}.safetensors"
-    if config.image.weights or not file.exists():
+    if config.image.weights or config.image.encoder != RESNET or not file.exists():
         return config
     return change_config(config, image={"weights": str(file)})

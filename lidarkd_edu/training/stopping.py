@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 OUT_OF_MEMORY = "out of memory"
@@ -34,12 +34,12 @@ def deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def obey(number: int) -> None:
+def exit_on_signal(number: int) -> None:
     """End the program as the signal `number` would have."""
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
 
-class Patience:
+class SkipLimit:
     """Lets a run skip a bad step now and then, and ends it when that becomes the rule."""
 
     def __init__(self, max_skips: int) -> None:

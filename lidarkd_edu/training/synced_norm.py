@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from lidarkd_edu.sparse.norm import BatchNorm
 
 
-class Exchange:
+class NormSynchronizer:
     """Syncs each BatchNorm of `network`, all of which must run once in every forward pass."""
 
     def __init__(self, network: nn.Module) -> None:
@@ -49,10 +49,10 @@ class Exchange:
 class SyncedBatchNorm(BatchNorm):
     """Takes over the weights and statistics of `norm`."""
 
-    def __init__(self, norm: BatchNorm, exchange: Exchange) -> None:
+    def __init__(self, norm: BatchNorm, synchronizer: NormSynchronizer) -> None:
         super().__init__(norm.num_features, norm.eps, norm.momentum, device=norm.weight.device)
         self.load_state_dict(norm.state_dict())
-        self.exchange = exchange
+        self.synchronizer = synchronizer
 
     def forward(self, x: Tensor) -> Tensor:
         """(N, C) -> (N, C)."""
@@ -60,7 +60,7 @@ class SyncedBatchNorm(BatchNorm):
             return super().forward(x)
         variance, mean = (m.double() for m in torch.var_mean(x.float(), 0, correction=0))
         moments = len(x) * torch.stack([torch.ones_like(mean), mean, variance + mean**2])
-        n, total, squares = _Sum.apply(moments, self.exchange)
+        n, total, squares = _Sum.apply(moments, self.synchronizer)
         mean = total / n
         variance = (squares / n - mean**2).clamp(min=0)
         with torch.no_grad():
@@ -76,10 +76,10 @@ class _Sum(torch.autograd.Function):
     """Every process's loss depends on this one's moments, so their gradients are summed too."""
 
     @staticmethod
-    def forward(ctx: Any, moments: Tensor, exchange: Exchange) -> Tensor:
-        ctx.exchange = exchange
-        return exchange.sum(moments)
+    def forward(ctx: Any, moments: Tensor, synchronizer: NormSynchronizer) -> Tensor:
+        ctx.synchronizer = synchronizer
+        return synchronizer.sum(moments)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return ctx.exchange.sum(grad), None
+        return ctx.synchronizer.sum(grad), None

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from lidarkd_edu.batch import Batch
 from lidarkd_edu.config import LossConfig
-from lidarkd_edu.errors import is_out_of_memory
-from lidarkd_edu.losses import Distill, TotalLoss, forward_kl, reverse_kl
+from lidarkd_edu.losses import Distill, FeatureLoss, TotalLoss, forward_kl, reverse_kl
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.sparse.backend import Backend
-from lidarkd_edu.team import Team
+from lidarkd_edu.support.distributed import ProcessGroup
+from lidarkd_edu.support.errors import is_out_of_memory
 from lidarkd_edu.training.optimizer import float_state, new_optimizers, schedule, update_average
 from lidarkd_edu.training.stopping import OUT_OF_MEMORY
-from lidarkd_edu.training.synced_norm import Exchange
+from lidarkd_edu.training.synced_norm import NormSynchronizer
 
 MAX_GRADIENT_NORM = 10.0
 SYNC_NORMS_ON = ("cuda",)
@@ -24,14 +24,20 @@ SYNC_NORMS_ON = ("cuda",)
 
 
 def new_loss(
-    config: LossConfig, frequency: np.ndarray, device: torch.device, distill: Distill | None = None
+    config: LossConfig,
+    frequency: np.ndarray,
+    device: torch.device,
+    distill: Distill | None = None,
+    feature_loss: FeatureLoss | None = None,
 ) -> TotalLoss:
     """Build L_total for classes that have the shares `frequency` (K,) of the points."""
     # The floor keeps a class of a few points from outweighing all the others.
     weights = torch.tensor(frequency.clip(min=1e-3) ** -config.class_weight_power)
     distill = distill or (forward_kl if config.kl == "forward" else reverse_kl)
     weights = weights.to(device, torch.float32)
-    return TotalLoss(config.alpha, config.temperature, config.lovasz, weights, distill)
+    return TotalLoss(
+        config.alpha, config.temperature, config.lovasz, weights, distill, feature_loss, config.beta
+    )
 
 
 def loss_terms(model: LidarKD, loss: TotalLoss, batch: Batch) -> dict[str, Tensor]:
@@ -52,16 +58,16 @@ class Trainer:
         model: LidarKD,
         loss: TotalLoss,
         backend: Backend | None = None,
-        team: Team | None = None,
+        group: ProcessGroup | None = None,
     ) -> None:
         self.model, self.loss, self.config = model.train(), loss, model.config.train
-        self.backend, self.team = (
+        self.backend, self.group = (
             backend or Backend(),
-            team or Team(model.student.head.weight.device),
+            group or ProcessGroup(model.student.head.weight.device),
         )
         self.average = deepcopy(model.student).eval()
-        synced = self.team.size > 1 and self.team.device.type in SYNC_NORMS_ON
-        self.exchange = Exchange(model.student) if synced else None
+        synced = self.group.size > 1 and self.group.device.type in SYNC_NORMS_ON
+        self.synchronizer = NormSynchronizer(model.student) if synced else None
         self.optimizers = new_optimizers(model, model.student.unet, self.config)
         self.weights = [p for p in model.parameters() if p.requires_grad]
         self.statistics = [b.view(-1) for b in model.buffers() if b.is_floating_point()]
@@ -69,7 +75,7 @@ class Trainer:
         self.averaged = float_state(self.average), float_state(model.student)
         # Small gradients would vanish in float16, so there the loss is magnified first.
         magnify = self.backend.dtype == torch.float16
-        self.scaler = torch.amp.GradScaler(self.team.device.type, 2.0**10, enabled=magnify)
+        self.scaler = torch.amp.GradScaler(self.group.device.type, 2.0**10, enabled=magnify)
         self.steps, self.seconds, self.skipped = 0, 0.0, {"not finite": 0, OUT_OF_MEMORY: 0}
         self.updating = False
         """True while the weights are half changed, and must not be saved."""
@@ -92,8 +98,8 @@ class Trainer:
         rate = self.config.learning_rate * schedule(progress, self.config.warmup)
         if self.updating:
             for optimizer in self.optimizers:
-                for group in optimizer.param_groups:
-                    group["lr"] = rate
+                for settings in optimizer.param_groups:
+                    settings["lr"] = rate
                 optimizer.step()
             update_average(*self.averaged, self.config.average * self.steps)
         else:
@@ -106,17 +112,17 @@ class Trainer:
         for weight in self.weights:
             weight.grad = None
         own = [self._backward(batch, 1 / len(batches)) for batch in batches]
-        passes = [terms for part in self.team.gather(own) for terms in part]
+        passes = [terms for part in self.group.gather(own) for terms in part]
         if not all(passes):
             return {"loss": None, "skipped": OUT_OF_MEMORY}
         names = dict.fromkeys(name for terms in passes for name in terms)
         report = {name: sum(t.get(name, 0) for t in passes) / len(passes) for name in names}
 
-        if self.team.size > 1:
+        if self.group.size > 1:
             for weight in self.weights:
                 weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
             gradients = [weight.grad for weight in self.weights if weight.grad is not None]
-            self.team.average(gradients + self.statistics)
+            self.group.average(gradients + self.statistics)
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
         self.scaler.update()
@@ -138,6 +144,6 @@ class Trainer:
             if not is_out_of_memory(error):
                 raise
             report = {}
-        if self.exchange:
-            self.exchange.finish_pass()
+        if self.synchronizer:
+            self.synchronizer.finish_pass()
         return report

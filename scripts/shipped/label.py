@@ -19,9 +19,9 @@ from lidarkd_edu.data.classes import UNLABELED, to_raw_ids
 from lidarkd_edu.data.preparation import prepare_scan
 from lidarkd_edu.data.scan_files import read_indices, write_labels
 from lidarkd_edu.data.tree import SPLITS, Frame, find_frames, unlabelled_frames
-from lidarkd_edu.files import write_whole
 from lidarkd_edu.metrics import confusion_matrix, score
 from lidarkd_edu.segmenter import GOLDEN_ANGLE
+from lidarkd_edu.support.files import write_whole
 from scripts.shipped.answers import load_answers
 from scripts.shipped.boxes import label_boxes
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lidarkd_edu.data.formats.points import check_count, from_columns, from_records, reading
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 WIDTHS = (3, 4, 5, 6, 7, 8, 9)
 PLAIN_WIDTHS = (3, 4, 5)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from lidarkd_edu.data.formats.points import reading
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 LABEL_BYTES = 4
 MAX_LABEL_BYTES = 64
@@ -18,7 +18,7 @@ MAX_LABEL_BYTES = 64
 BLOCK = 4096
 SMALL_ID = 1024
 """Datasets number their classes below this. It only serves as evidence of a type."""
-CURE = "Write one raw id for each point, 0 for none, with labels.astype('<u4').tofile(path)."
+FIX = "Write one raw id for each point, 0 for none, with labels.astype('<u4').tofile(path)."
 OTHER_FILES = {
     (b"PK\x03\x04",): "a zip, as from np.savez or torch.save",
     (b"\x80\x04\x95", b"\x80\x05\x95"): "a pickle",
@@ -56,7 +56,7 @@ def decode_labels(path: Path, scan: Path, n_points: int) -> np.ndarray:
     if values.size != n_points:
         raise LidarKDError(
             f"{path} is {kind} with {values.size:,} values, but {scan} has {n_points:,} points. "
-            f"{CURE}"
+            f"{FIX}"
         )
     return _as_uint32(values.ravel(), kind, path)
 
@@ -73,7 +73,7 @@ def _parse_text(data: bytes, path: Path) -> np.ndarray:
         return np.array(re.findall(r'[^\s,;"\[\]]+', text), dtype=float)
     except ValueError as error:
         raise LidarKDError(
-            f"{path} is text, but not only of numbers ({str(error)[:80]}). {CURE}"
+            f"{path} is text, but not only of numbers ({str(error)[:80]}). {FIX}"
         ) from None
 
 
@@ -126,7 +126,7 @@ def _as_uint32(values: np.ndarray, kind: str, path: Path) -> np.ndarray:
     if values.dtype == np.uint32:
         return values.copy()
     if values.dtype.kind not in "biuf":
-        raise LidarKDError(f"{path} is {kind} of {values.dtype}, not of numbers. {CURE}")
+        raise LidarKDError(f"{path} is {kind} of {values.dtype}, not of numbers. {FIX}")
     # A float holds whole numbers exactly only so far. Beyond, instance bits have pushed out the id.
     exact = 2.0 ** (np.finfo(values.dtype).nmant + 1) if values.dtype.kind == "f" else np.inf
     with np.errstate(invalid="ignore"):
@@ -135,7 +135,7 @@ def _as_uint32(values: np.ndarray, kind: str, path: Path) -> np.ndarray:
     if wrong.any():
         value = values[wrong.argmax()]
         why = "too large to have kept its raw id" if value > exact else "no raw id"
-        raise LidarKDError(f"{path} is {kind} and holds {value}, which is {why}. {CURE}")
+        raise LidarKDError(f"{path} is {kind} and holds {value}, which is {why}. {FIX}")
     return labels
 
 
@@ -145,7 +145,7 @@ def _wrong_size(path: Path, scan: Path, n_points: int) -> LidarKDError:
     size = path.stat().st_size
     for marks, kind in OTHER_FILES.items():
         if start.startswith(marks):
-            return LidarKDError(f"{path} is {kind}, not bare uint32. {CURE}")
+            return LidarKDError(f"{path} is {kind}, not bare uint32. {FIX}")
     types = {n_points: "uint8", 2 * n_points: "uint16", 8 * n_points: "int64 or float64"}
     doubt = (
         f" Its size fits {types[size]}, but its values do not prove it." if size in types else ""

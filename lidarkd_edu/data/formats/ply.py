@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lidarkd_edu.data.classes import Classes
+from lidarkd_edu.classes import Classes
 from lidarkd_edu.data.formats.points import bad_header, check_count, cut_short, from_fields, reading
 from lidarkd_edu.data.formats.tables import (
     Header,
@@ -14,8 +14,8 @@ from lidarkd_edu.data.formats.tables import (
     read_header,
     text_rows,
 )
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.files import write_whole
+from lidarkd_edu.support.errors import LidarKDError
+from lidarkd_edu.support.files import write_whole
 
 BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 C_TYPES = {

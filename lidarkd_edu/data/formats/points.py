@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 MAX_POINTS = 5_000_000
 """A 128-beam sensor gives 262,144 points in a sweep."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lidarkd_edu.data.formats.points import AGAIN, cut_short
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 MAX_HEADER = 2**16
 PADDING = 2**16

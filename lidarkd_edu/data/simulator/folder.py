@@ -10,8 +10,8 @@ from PIL import Image
 
 from lidarkd_edu.data.simulator.scan import SimulatedScan, check_settings, simulate_scan
 from lidarkd_edu.data.simulator.sensors import calibration_text
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.files import drafting, write_whole
+from lidarkd_edu.support.errors import LidarKDError
+from lidarkd_edu.support.files import drafting, write_whole
 
 VERSION = 1
 """Names the cached sample. Raise it, and remake data_samples/, whenever the output changes."""

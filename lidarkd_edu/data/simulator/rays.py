@@ -3,15 +3,11 @@
 import numpy as np
 from numpy.random import Generator
 
+from lidarkd_edu.data.angles import wrap
 from lidarkd_edu.data.simulator.shapes import Shape, corners
 
 SKY = -1
 """The owner of a ray that meets nothing."""
-
-
-def wrap(angle: np.ndarray) -> np.ndarray:
-    """The same angles, between -pi and pi."""
-    return (angle + np.pi) % (2 * np.pi) - np.pi
 
 
 def azimuth_window(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

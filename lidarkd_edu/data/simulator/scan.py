@@ -8,7 +8,7 @@ import numpy as np
 from lidarkd_edu.data.simulator.sensors import BEAM_PITCH, LIDAR_HEIGHT, photograph, sweep
 from lidarkd_edu.data.simulator.shapes import Shape
 from lidarkd_edu.data.simulator.street import build_street
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 
 @dataclass(frozen=True, eq=False)

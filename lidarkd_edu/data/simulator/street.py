@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.random import Generator
 
-from lidarkd_edu.data.classes import SEMANTIC_KITTI
+from lidarkd_edu.classes import SEMANTIC_KITTI
+from lidarkd_edu.data.angles import wrap
 from lidarkd_edu.data.simulator import scenery, things
-from lidarkd_edu.data.simulator.rays import azimuth_window, wrap
+from lidarkd_edu.data.simulator.rays import azimuth_window
 from lidarkd_edu.data.simulator.sensors import LIDAR_HEIGHT
 from lidarkd_edu.data.simulator.shapes import Shape, box, corners, turn
 from lidarkd_edu.data.simulator.surfaces import Surface, surface

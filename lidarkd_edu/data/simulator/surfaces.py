@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from lidarkd_edu.data.classes import SEMANTIC_KITTI
+from lidarkd_edu.classes import SEMANTIC_KITTI
 
 Colour = tuple[int, int, int]
 

@@ -4,7 +4,6 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lidarkd_edu.choices import Split
 from lidarkd_edu.data.formats.ply import write_ply
 from lidarkd_edu.data.scan_files import KINDS, SUFFIXES, read_scan, write_labels
 from lidarkd_edu.data.tree import (
@@ -16,9 +15,10 @@ from lidarkd_edu.data.tree import (
     require_frames,
     scans_in,
 )
-from lidarkd_edu.errors import LidarKDError
-from lidarkd_edu.files import Outputs
-from lidarkd_edu.report import counted, progress_bar
+from lidarkd_edu.support.choices import Split
+from lidarkd_edu.support.errors import LidarKDError
+from lidarkd_edu.support.files import Outputs
+from lidarkd_edu.support.terminal import counted, progress_bar
 
 if TYPE_CHECKING:  # A wrong path is refused without waiting for torch.
     from lidarkd_edu.segmenter import Segmenter

@@ -1,4 +1,4 @@
-"""The processes that torchrun starts. Without torchrun, a team of one."""
+"""The processes that torchrun starts. Without torchrun, a group of one."""
 
 import atexit
 import os
@@ -11,14 +11,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 T = TypeVar("T")
 TIMEOUT = timedelta(minutes=30)
 """A process that waits this long for another ends the run, which can then be resumed."""
 
 
-class Team:
+class ProcessGroup:
     """Every process must call these methods in the same order, or the others would wait for it."""
 
     def __init__(self, device: torch.device, rank: int = 0, size: int = 1) -> None:
@@ -26,20 +26,20 @@ class Team:
         self.is_main = rank == 0
 
     @classmethod
-    def join(cls, device: torch.device) -> "Team":
+    def join(cls, device: torch.device) -> "ProcessGroup":
         """Meet the other processes, if there are any. On CUDA, each then takes its own card."""
         if int(os.environ.get("WORLD_SIZE", "1")) == 1:
             return cls(device)
-        from accelerate import PartialState  # One process need not wait for this import.
-
-        first_call = not dist.is_initialized()
-        state = PartialState(cpu=device.type == "cpu", timeout=TIMEOUT)
-        if first_call:
-            atexit.register(state.destroy_process_group)
+        if device.type == "cuda":
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+            torch.cuda.set_device(device)
+        if not dist.is_initialized():
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
+            atexit.register(dist.destroy_process_group)
             # This runs first. Torch 2.5 deadlocks if a thread of the group still waits for Python's
             # lock, to free the last message, when the group is destroyed.
             atexit.register(time.sleep, 0.5)
-        return cls(state.device, state.process_index, state.num_processes)
+        return cls(device, dist.get_rank(), dist.get_world_size())
 
     def gather(self, value: T) -> list[T]:
         """Return every process's `value`, in order of rank."""
@@ -56,7 +56,7 @@ class Team:
         for tensor, mean in zip(tensors, means, strict=True):
             tensor.copy_(mean.view_as(tensor))
 
-    def together(self, work: Callable[[], T]) -> T:
+    def on_all(self, work: Callable[[], T]) -> T:
         """Do `work` in each process. If one meets bad input, all stop with its message."""
         try:
             result = work()
@@ -69,4 +69,4 @@ class Team:
 
     def on_main(self, work: Callable[[], Any]) -> None:
         """Do `work` in the first process alone, while the others wait for it."""
-        self.together(work if self.is_main else lambda: None)
+        self.on_all(work if self.is_main else lambda: None)

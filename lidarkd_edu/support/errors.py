@@ -1,8 +1,8 @@
-"""The errors that a user can mend."""
+"""The errors that a user can fix."""
 
 
 class LidarKDError(Exception):
-    """Bad input or settings. The message names the file, the cause and the cure."""
+    """Bad input or settings. The message names the file, the cause and the fix."""
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -12,11 +12,11 @@ from typing import cast
 
 import torch
 
-from lidarkd_edu.choices import Engine
-from lidarkd_edu.runtime import choose_backend, scatter_obstacle
+from lidarkd_edu.runtime import Runtime, scatter_obstacle
 from lidarkd_edu.sparse import soundness, spconv_engine
+from lidarkd_edu.support.choices import Engine
 
-PACKAGES = ("lidarkd-edu", "torch", "numpy", "timm", "accelerate")
+PACKAGES = ("lidarkd-edu", "torch", "numpy", "timm")
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _version(package: str) -> str:
 def _child(device_name: str, engine: Engine) -> None:
     device = torch.device(device_name)
     training = engine != "spconv" or device.type == "cuda"  # On a CPU, spconv only predicts.
-    backend = choose_backend(engine, "torch", device, training)
+    backend = Runtime(device, engine).backend(training)
     if fault := soundness.fault(backend, device, training):
         sys.exit(fault)
     print(f"Engine: {backend}. A small convolution gives the right result.")

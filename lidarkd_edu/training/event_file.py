@@ -8,11 +8,11 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 
-class Board:
+class EventFile:
     """Appends to one event file.
 
-    Torch's SummaryWriter writes from a thread, where a full disk cannot be caught, and takes only
-    paths that are UTF-8.
+    Torch's SummaryWriter will not do. It writes from a thread, which prints a traceback when the
+    disk is full, and it fails on a folder name that the locale cannot spell.
     """
 
     def __init__(self, folder: Path, first_step: int) -> None:
@@ -38,4 +38,8 @@ def _tag(name: str) -> str:
     """TensorBoard groups its charts by what precedes a slash."""
     if name.startswith("miou_"):
         return name.replace("_", "/", 1)
-    return f"loss/{name}" if name.startswith(("loss", "sup_", "distill_")) else f"optimizer/{name}"
+    return (
+        f"loss/{name}"
+        if name.startswith(("loss", "sup_", "distill_", "features_"))
+        else f"optimizer/{name}"
+    )

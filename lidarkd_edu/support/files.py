@@ -11,7 +11,7 @@ from secrets import token_hex
 from typing import BinaryIO
 from urllib.parse import quote
 
-from lidarkd_edu.errors import LidarKDError
+from lidarkd_edu.support.errors import LidarKDError
 
 DRAFT = ".lidarkd-{}.partial"
 RECORD = ".lidarkd-outputs"

@@ -1,25 +1,20 @@
-"""What a person sees in the terminal: notes, progress bars and the table of scores."""
+"""What a person sees in the terminal: notes, progress bars and tables."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from itertools import groupby
 from time import perf_counter
-from typing import Any
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Column, Table
 from rich.text import Text
 
-from lidarkd_edu.data.classes import describe_unmapped
-from lidarkd_edu.data.tree import SPLITS, Frame, name_ranges
-
 LOG_EVERY = 30.0
 """Seconds between lines of progress where no bar can be drawn, such as in a log file."""
-MAX_RANGES = 20
-"""For each sequence. Labelling every tenth scan leaves hundreds of gaps."""
+T = TypeVar("T")
 
 
 def _console(stderr: bool) -> Console:
@@ -36,16 +31,6 @@ def say(text: str, quiet: bool = False) -> None:
 def counted(n: int, noun: str) -> str:
     """Such as "1 scan" or "4,071 scans"."""
     return f"{n:,} {noun}{'s' * (n != 1)}"
-
-
-def describe_unlabelled(frames: list[Frame], purpose: str) -> str:
-    """Say how many scans are left out of `purpose` for want of a label file, and which."""
-    lines = [f"Left out of {purpose}, with no label file: {counted(len(frames), 'scan')}."]
-    for sequence, its_frames in groupby(frames, lambda frame: frame.sequence):
-        ranges = name_ranges(frame.scan.stem for frame in its_frames)
-        rest = f" and {counted(len(ranges) - MAX_RANGES, 'more gap')}" * (len(ranges) > MAX_RANGES)
-        lines.append(f"  {sequence / 'labels'} lacks {', '.join(ranges[:MAX_RANGES])}{rest}.")
-    return "\n".join(lines)
 
 
 def duration(seconds: float) -> str:
@@ -90,6 +75,14 @@ def progress_bar(
         yield show
 
 
+def track(scans: Sequence[T], title: str, quiet: bool) -> Iterator[T]:
+    """Yield each of `scans`, under a progress bar."""
+    with progress_bar(title, quiet) as show:
+        for done, scan in enumerate(scans, start=1):
+            yield scan
+            show(done / len(scans), f"scan {done} of {len(scans)}")
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print rows of text, with every column but the first aligned to the right."""
     first = Column(Text(headings[0]), no_wrap=True)
@@ -106,29 +99,3 @@ def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> st
         return "| " + " | ".join(re.sub(r"[\\|<>\[\]*_`&]", r"\\\g<0>", c) for c in cells) + " |\n"
 
     return line(headings) + "|---" * len(headings) + "|\n" + "".join(map(line, rows))
-
-
-def print_scores(scores: dict[str, Any], what: str) -> None:
-    """Print an `evaluation.statement`. `what` says which scans were scored."""
-    iou, points, console = scores["iou"], scores["points"], _console(stderr=False)
-    rows = [(name, f"{100 * iou[name]:.1f}", f"{points[name]:,}") for name in iou]
-    print_table(["class", "IoU %", "points"], rows)
-    console.print(
-        f"mIoU {100 * scores['miou']:.1f}, accuracy {100 * scores['accuracy']:.1f}, "
-        f"on {counted(scores['scans'], 'scan')} of {what}."
-    )
-    if scores["votes"]:
-        trained_on = ", ".join(f"{n:02d}" for n in scores["trained_on"] or ())
-        history = (
-            f" Seed {scores['seed']}, trained on sequences {trained_on}." if trained_on else ""
-        )
-        console.print(f"Votes: {scores['votes']}.{history}")
-    if set(scores["trained_on"] or ()) & set(SPLITS[scores["split"]]):
-        console.print("It was trained on sequences of this split, so this is no test of it.")
-    if scores["unmapped"]:
-        console.print(describe_unmapped(scores["unmapped"]))
-    if absent := sum(not n for n in points.values()):
-        console.print(
-            f"These scans lack {absent} of the {len(iou)} classes. "
-            "Each scores 0 in the mean, as in the benchmark."
-        )

@@ -1,0 +1,1 @@
+"""What any program needs: errors, safe files, settings, the terminal, process groups."""
