@@ -54,7 +54,7 @@ class Runtime(NamedTuple):
 
     def _candidates(self, heavy: bool) -> Iterator[Backend]:
         # Triton compiles for seconds at first, which light work in float32 would not earn back.
-        if not triton_obstacle(self.device) and self._on("triton", heavy).autocast:
+        if self._on("triton", heavy).autocast and not triton_obstacle(self.device):
             yield self._on("triton", heavy)
         if spconv_engine.installed_builds():
             yield self._on("spconv", heavy)

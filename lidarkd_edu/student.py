@@ -1,7 +1,7 @@
 """The LiDAR-only network that is left after training, and its file."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -20,10 +20,11 @@ from lidarkd_edu.branches.voxel import Cylinder3D, Scale
 from lidarkd_edu.classes import Classes
 from lidarkd_edu.config import Config, PreparationConfig, StudentConfig
 from lidarkd_edu.sparse.conv import SubmanifoldConv
+from lidarkd_edu.sparse.voxels import Voxels
 from lidarkd_edu.support.checksums import is_damaged, with_checksum
 from lidarkd_edu.support.errors import LidarKDError
 from lidarkd_edu.support.files import write_whole
-from lidarkd_edu.support.naming import name_of
+from lidarkd_edu.support.naming import details_of
 from lidarkd_edu.support.settings import Settings
 
 FILE_NAME = "student.safetensors"
@@ -52,7 +53,7 @@ class Student(nn.Module):
     def __init__(self, blueprint: Blueprint, trunk: MakeTrunk | None = None) -> None:
         super().__init__()
         self.blueprint = blueprint
-        self.own_trunk = name_of(trunk) if trunk else None
+        self.own_trunk = details_of(trunk) if trunk else None
         """The name of a trunk that is not the library's. The file stores this, but not its code."""
         self.history: dict[str, Any] = {}
         """How it was trained: steps, seed, sequences and config. Its file stores this too."""
@@ -75,13 +76,16 @@ class Student(nn.Module):
                 f"The trunk has no out_widths[{scale}]. Give it `out_widths`, the channels of each "
                 "scale that it returns, and set fusion.scales to at most their number."
             )
-        kernel = getattr(self.unet, "head_kernel", (1, 1, 1))
+        kernel = getattr(self.unet, "head_kernel", (1, 1, 1))  # Cylinder3D's head is 3 x 3 x 3.
         return SubmanifoldConv(widths[scale], len(self.blueprint.classes), kernel, bias=True)
 
     def features(self, batch: Batch) -> tuple[list[Scale], Tensor]:
         """Return F_v at each scale, finest first, and each point's finest voxel (N,)."""
         part = partition(batch, self.blueprint.student.grid)
-        return self.unet(self.describe(batch.points, part), part.voxels), part.index
+        scales = self.unet(self.describe(batch.points, part), part.voxels)
+        if self.own_trunk:
+            _check_scales(scales, part.voxels, self.unet.out_widths)
+        return scales, part.index
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return each voxel's logits (V, K), and each point's voxel (N,)."""
@@ -140,14 +144,17 @@ class Student(nn.Module):
                     f"{path} is damaged: its numbers are not those that were saved. "
                     "Copy it again from a sound source, or write it anew with train --resume."
                 )
-            _require_trunk(path, metadata.get("trunk"), trunk)
-            # "meta" skips drawing random weights. A stranger's trunk may hold unsaved tensors too.
-            with nullcontext() if trunk else torch.device("meta"):
-                student = cls(Blueprint.model_validate_json(metadata["blueprint"]), trunk)
-            student.load_state_dict(tensors, assign=not trunk)
-            student.history = json.loads(metadata.get("history", "{}"))
+            blueprint = Blueprint.model_validate_json(metadata["blueprint"])
+            history = json.loads(metadata.get("history", "{}"))
         except (SafetensorError, KeyError, ValueError):
             raise LidarKDError(f"{path} is cut short or is not a student's file. {fix}") from None
+        _require_trunk(path, metadata.get("trunk"), trunk)
+        # "meta" skips drawing random weights. A caller's trunk may hold unsaved tensors too.
+        with nullcontext() if trunk else torch.device("meta"):
+            student = cls(blueprint, trunk)
+        student.history = history
+        try:
+            student.load_state_dict(tensors, assign=not trunk)
         except RuntimeError as error:
             detail = str(error).splitlines()[-1].strip()[:200]
             raise LidarKDError(f"{path} has weights that do not fit: {detail} {fix}") from None
@@ -162,3 +169,26 @@ def _require_trunk(path: Path, stored: str | None, given: MakeTrunk | None) -> N
         )
     if given and not stored:
         raise LidarKDError(f"{path} has one of the library's trunks. Leave out `trunk=`.")
+    if given and details_of(given) != stored:
+        raise LidarKDError(
+            f"{path} was trained with the trunk {stored!a}, not {details_of(given)!a}. "
+            "Pass that class, under that name."
+        )
+
+
+def _check_scales(scales: Any, voxels: Voxels, widths: Sequence[int]) -> None:
+    """A mistake in a caller's trunk would otherwise surface far away, as an index out of range."""
+    pairs = isinstance(scales, list | tuple) and all(
+        isinstance(scale, list | tuple) and len(scale) == 2 for scale in scales
+    )
+    if not (pairs and scales and len(scales[0][1]) == len(voxels)):
+        raise LidarKDError(
+            "The trunk must return a list of (features, voxels), finest first, and the first must "
+            "have the voxels that it was given."
+        )
+    for s, ((F, its_voxels), width) in enumerate(zip(scales, widths, strict=False)):
+        if F.shape != (len(its_voxels), width):
+            raise LidarKDError(
+                f"The trunk's scale {s} has features {tuple(F.shape)}, but {len(its_voxels)} "
+                f"voxels and out_widths[{s}] = {width}. Return one row of that width for each."
+            )

@@ -13,6 +13,7 @@ from lidarkd_edu.data.classes import describe_unmapped, to_indices, unmapped_ids
 from lidarkd_edu.data.scan_files import (
     POINT_BYTES,
     check_labels,
+    read_indices,
     read_labels,
     read_scan,
 )
@@ -66,6 +67,7 @@ def from_files(predictions: Path, frames: list[Frame]) -> Labeller:
         path = frame.prediction(root)
         raw = read_labels(path, frame.scan)
         if unmapped := unmapped_ids(raw, to_indices(raw), SEMANTIC_KITTI):
+            read_indices(path, frame.scan, SEMANTIC_KITTI)  # It has a message for train ids.
             raise LidarKDError(f"{path}: {describe_unmapped(unmapped)} Write SemanticKITTI's ids.")
         return raw
 

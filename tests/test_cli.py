@@ -10,8 +10,7 @@ from lidarkd_edu import Segmenter
 from lidarkd_edu.data import simulator
 from lidarkd_edu.data.classes import to_indices
 from lidarkd_edu.data.scan_files import read_scan
-from lidarkd_edu.data.tree import Frame
-from lidarkd_edu.support.terminal import describe_unlabelled
+from lidarkd_edu.data.tree import Frame, describe_unlabelled
 
 SCAN, LABELS = "sequences/08/velodyne/000000.bin", "sequences/08/labels/000000.label"
 

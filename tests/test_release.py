@@ -11,8 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from lidarkd_edu import Segmenter, load_config, read_scan
+from lidarkd_edu.batch import Batch
 from lidarkd_edu.data.tree import find_frames
 from lidarkd_edu.results import recorded
 from lidarkd_edu.student import SHIPPED
@@ -24,11 +26,17 @@ ROOT, STORED = Path(__file__).parents[1], Path(__file__).parent / "stored"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_a_student_of_format_1_labels_as_it_did(sample):
-    points = read_scan(find_frames(sample, [8])[0].scan)
-    labels = Segmenter.load(STORED / "student-1", "cpu")(points).labels
-    expected = {10: 487, 18: 9669, 40: 33492, 44: 3388, 48: 1515, 70: 8368}
-    assert {i: np.sum(labels == i) for i in expected} == pytest.approx(expected, abs=20)
+def test_a_student_of_format_1_gives_the_logits_that_it_did(sample):
+    points, segmenter = (
+        read_scan(find_frames(sample, [8])[0].scan),
+        Segmenter.load(STORED / "student-1", "cpu"),
+    )
+    logits, voxel = segmenter.student(Batch.of_points(torch.from_numpy(points)))
+    assert logits[voxel].mean(0)[:6].tolist() == pytest.approx(
+        [-0.0765, -0.6223, -0.6014, 1.1709, -0.8242, -0.9688], abs=1e-3
+    )
+    assert logits[voxel].std(0).mean().item() == pytest.approx(0.5797, abs=1e-3)
+    assert np.mean(segmenter(points).labels == 40) == pytest.approx(0.58, abs=0.02)
 
 
 def test_a_stored_config_means_the_same_under_any_preset():

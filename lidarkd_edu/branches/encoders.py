@@ -24,8 +24,9 @@ def timm_encoder(config: ImageConfig) -> nn.Module:
     """Build the model that `config.encoder` names, without its classifier."""
     import timm  # This takes seconds, which a run with no camera should not wait for.
 
-    name = config.encoder
-    if not (timm.is_model(name) or ":" in name):
+    name = config.encoder.removeprefix("timm/")
+    known = name in timm.list_pretrained(name) if "." in name else timm.is_model(name)
+    if not (known or ":" in name):  # A colon names a source, as in "hf-hub:owner/model".
         raise LidarKDError(
             f"image.encoder is '{name}', which is no model of timm. "
             "Choose one from timm.list_models(pretrained=True)."
@@ -76,9 +77,14 @@ class Geometry:
         stretches = any(getattr(m, "dynamic_img_size", False) for m in encoder.modules())
         fixed_size = (H, W) if notes.get("fixed_input_size") and not stretches else None
         maps = feature_maps(encoder.eval(), torch.zeros(1, 3, H, W))
+        # A first kernel that is as wide as its stride cuts the image into patches.
         first = next((m for m in encoder.modules() if isinstance(m, nn.Conv2d)), None)
         patch = first.stride[0] if first and first.kernel_size == first.stride else None
         widths, strides = [m.shape[3] for m in maps], [round(H / m.shape[1]) for m in maps]
+        if strides != sorted(strides):
+            raise LidarKDError(
+                f"The image encoder's maps have strides {strides}. Put the finest first."
+            )
         return cls(widths, strides, patch, fixed_size)
 
     def fit(self, images: list[Tensor]) -> Tensor:
@@ -103,6 +109,7 @@ class Geometry:
 def feature_maps(encoder: nn.Module, images: Tensor) -> list[Tensor]:
     """Images (B, 3, H, W) -> the encoder's last maps, each (B, h, w, C)."""
     maps = encoder(images.contiguous(memory_format=torch.channels_last))
+    maps = maps.values() if isinstance(maps, dict) else maps  # As torchvision's extractors give.
     maps = [maps] if isinstance(maps, Tensor) else list(maps)[-STAGES:]
     if not maps or any(m.dim() != 4 for m in maps):
         raise LidarKDError(

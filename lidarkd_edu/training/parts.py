@@ -59,16 +59,25 @@ class Parts:
                     f"Your `{name}` would never be used with `teachers: {teachers}`. "
                     f"Leave it out, or set teachers to {' or '.join(USED_WITH[name])}."
                 )
-            members = part if name == "curves" and isinstance(part, list | tuple) else [part]
-            built = name in MODULES and isinstance(part, nn.Module)
-            if built or not members or not all(map(callable, members)):
-                kind = "a class, not an instance" if name in MODULES else "a function"
-                raise LidarKDError(
-                    f"Your `{name}` is a {type(part).__name__} that the library cannot call. "
-                    f"Give {kind}{', or a list of them' * (name == 'curves')}."
-                )
+            if fault := _fault(name, part):
+                raise LidarKDError(f"Your `{name}` is of type {type(part).__name__}. {fault}")
 
     def build(self, config: Config) -> LidarKD:
         """Build the model of `config` with these parts."""
         curves = self.given().get("curves")
         return LidarKD(config, self.pool, curves, self.fusion, self.encoder, self.trunk)
+
+
+def _fault(name: str, part: Any) -> str | None:
+    if name == "encoder" and isinstance(part, str):
+        return "Give a name from timm as image.encoder in the config, or give a class here."
+    if name in MODULES:
+        built = isinstance(part, nn.Module) or not callable(part)
+        return "Give a class, not an instance." if built else None
+    functions = part if name == "curves" and isinstance(part, list | tuple) else [part]
+    if not functions or not all(callable(f) and not isinstance(f, type) for f in functions):
+        return f"Give a function{', or a list of them' * (name == 'curves')}."
+    learns = isinstance(part, nn.Module) and any(p.requires_grad for p in part.parameters())
+    if name == "feature_loss" and learns:
+        return "Its weights would not be trained. Drop them: F_v already has a learned projection."
+    return None

@@ -14,6 +14,7 @@ from lidarkd_edu.data.simulator import sample_folder
 from lidarkd_edu.data.tree import (
     SPLITS,
     Frame,
+    describe_sequences,
     describe_unlabelled,
     find_frames,
     labelled,
@@ -52,9 +53,17 @@ class Scans:
         folder = sample_folder() if data is None else Path(data).expanduser()
         validate_on = config.validate_on or ()
         sequences = config.sequences or [n for n in SPLITS["train"] if n not in validate_on]
-        train = require_frames(folder, sequences, need_labels=True)
         for number in validate_on:  # Sequence 08 may be absent, but none that was asked for.
-            require_frames(folder, [number], need_labels=True)
+            if not labelled(find_frames(folder, [number])):
+                raise LidarKDError(
+                    f"{folder} has no labelled scans in sequence {number:02d}. Change validate_on."
+                )
+        if validate_on and not find_frames(folder, sequences):
+            raise LidarKDError(
+                f"With {describe_sequences(validate_on)} left out for validate_on, {folder} has no "
+                "scans to train on. Name others in train.sequences."
+            )
+        train = require_frames(folder, sequences, need_labels=True)
         valid = find_frames(folder, sorted(set(validate_on or SPLITS["valid"]) - set(sequences)))
         held_out = labelled(valid)
         unlabelled = left_out(find_frames(folder, sequences), train)

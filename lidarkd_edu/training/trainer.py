@@ -71,6 +71,7 @@ class Trainer:
         self.optimizers = new_optimizers(model, model.student.unet, self.config)
         self.weights = [p for p in model.parameters() if p.requires_grad]
         self.statistics = [b.view(-1) for b in model.buffers() if b.is_floating_point()]
+        self.counters = [b.view(-1) for b in model.buffers() if not b.is_floating_point()]
         # Listed once: walking through the modules at each step would keep a GPU waiting.
         self.averaged = float_state(self.average), float_state(model.student)
         # Small gradients would vanish in float16, so there the loss is magnified first.
@@ -85,15 +86,15 @@ class Trainer:
 
         A step that is not finite, or does not fit in memory, changes nothing and says "skipped".
         """
-        before = torch.cat(self.statistics)
+        before = [(kind, torch.cat(kind)) for kind in (self.statistics, self.counters) if kind]
         try:
             report = self._find_gradients(batches if isinstance(batches, list) else [batches])
             self.updating = "skipped" not in report
         finally:
             if not self.updating:  # A bad forward pass has already spoilt the norms' statistics.
-                sizes = [len(statistic) for statistic in self.statistics]
-                for statistic, old in zip(self.statistics, before.split(sizes), strict=True):
-                    statistic.copy_(old)
+                for buffers, flat in before:
+                    for buffer, old in zip(buffers, flat.split([*map(len, buffers)]), strict=True):
+                        buffer.copy_(old)
         self.steps += 1
         rate = self.config.learning_rate * schedule(progress, self.config.warmup)
         if self.updating:
