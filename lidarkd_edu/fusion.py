@@ -23,6 +23,7 @@ class Attention(nn.Module):
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
+        # With one head this is the paper's equation, which has no projection after the attention.
         self.heads = heads
         self.W_Q, self.W_K, self.W_V = (nn.Linear(width, width) for _ in range(3))
         self.norm = nn.LayerNorm(width)

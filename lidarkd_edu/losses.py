@@ -61,6 +61,7 @@ def _falling_order(e: Tensor) -> Tensor:
     """Argsort each row of e (K, N), whose values lie in [0, 1], from the largest down."""
     # Torch sorts one flat list of integers by radix, several times faster than rows of floats.
     # So each key holds its row in the high bits, and 1 - e as a whole number in the low 25.
+    # That runs up to 2²⁴ itself, and a NaN would stray into another row.
     dtype = torch.int32 if len(e) <= 64 else torch.int64  # Half the bits, half the passes.
     row = torch.arange(len(e), device=e.device, dtype=dtype)[:, None]
     key = row << 25 | ((1 - e.nan_to_num()) * 2**24).to(dtype)

@@ -70,11 +70,12 @@ class LidarKD(nn.Module):
         # The student extracts F_v and predicts from it alone. This is all that runs after training.
         scales, finest_voxel = self.student.features(batch)
         students, F_v, voxel_of_point = [], [], []
-        for head, (F, voxels) in zip([self.student.head, *self.coarse_heads], scales, strict=False):
+        for s, head in enumerate([self.student.head, *self.coarse_heads]):
+            features, voxels = scales[s]
             voxel = voxels.containing(scales[0][1])[finest_voxel]
             G_v = majority(batch.labels, voxel, len(voxels), len(self.config.classes))
-            students.append(Head("student", head(F, voxels), G_v, self.config.loss.lambda_v))
-            F_v.append(F)
+            students.append(Head("student", head(features, voxels), G_v, self.config.loss.lambda_v))
+            F_v.append(features)
             voxel_of_point.append(voxel)
         if not self.teachers:
             return [(student, []) for student in students]
@@ -119,16 +120,17 @@ class TeacherHeads(nn.ModuleDict):
         self, F_t: dict[str, Tensor], F_v: Tensor, points: TeacherPoints, voxel: Tensor
     ) -> list[Head]:
         """F_v (M, C) and `voxel` (M,) have a row for each point; F_t for each that t can see."""
+        # Every row is a point, so the paper's G_r and G_s are the labels of the points that t sees.
         heads, G = [], points.batch.labels
         # F_{t-v} stays 0 where a teacher cannot see, as the camera cannot behind the car.
         F_tv = {t: F_v.new_zeros(len(F_v), self.width) for t in self.names}
         for t in F_t:
             seen = points.rows(t)
-            P_t, enriched, features = self[t](F_t[t], F_v[seen], points.patches(seen))
-            F_tv[t][seen] = enriched.to(F_v.dtype)
-            heads.append(Head(t, P_t, G[seen], self.lambdas[t], voxel[seen], features=features))
-        P_fused = self.fused_head(torch.cat([*F_tv.values(), F_v], dim=1))
-        return [*heads, Head("fused", P_fused, G, self.lambdas["fused"], voxel, self.distill_fused)]
+            logits, F_tv_seen, features = self[t](F_t[t], F_v[seen], points.patches(seen))
+            F_tv[t][seen] = F_tv_seen.to(F_v.dtype)
+            heads.append(Head(t, logits, G[seen], self.lambdas[t], voxel[seen], features=features))
+        logits = self.fused_head(torch.cat([*F_tv.values(), F_v], dim=1))
+        return [*heads, Head("fused", logits, G, self.lambdas["fused"], voxel, self.distill_fused)]
 
 
 class FusedStream(nn.Module):

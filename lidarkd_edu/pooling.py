@@ -19,7 +19,10 @@ Pool = Callable[[int, int, int], nn.Module]
 
 
 def spacing(tokens: Tokens, window: int = 16, k: int = 8) -> Tensor:
-    """Return each token's mean distance (N,) to its k nearest, of `window` on each side."""
+    """Return each token's mean distance (N,) to its k nearest, of `window` on each side.
+
+    Searching only along the curve is far cheaper than a true k-NN, and ranks tokens much the same.
+    """
     p = F.pad(tokens.p.T, (window, window)).unfold(1, 2 * window + 1, 1)  # (3, N, 2 window + 1)
     scan = F.pad(tokens.scan, (window, window), value=-1).unfold(0, 2 * window + 1, 1)
     squared = (p - tokens.p.T[..., None]).square_().sum(0)
@@ -31,6 +34,8 @@ def spacing(tokens: Tokens, window: int = 16, k: int = 8) -> Tensor:
 
 def dynamic_levels(tokens: Tokens, d: Tensor, stage: int) -> Tensor:
     """Return levels (N,) for spacings d (N,): stage - 1, stage or stage + 1, a third each."""
+    # A region is a cube of the largest level on offer. All its tokens get one level, or a large
+    # cell would overlap a small one. Three bits of a Z-order code make one level of the octree.
     _, region, size = torch.unique_consecutive(
         tokens.z >> 3 * (stage + 1), return_inverse=True, return_counts=True
     )
@@ -38,6 +43,7 @@ def dynamic_levels(tokens: Tokens, d: Tensor, stage: int) -> Tensor:
     by_score = segment_mean(d, region, len(size)).argsort(stable=True)
     ranked = by_score[scan[by_score].argsort(stable=True)]  # Scan by scan, densest region first.
 
+    # Of a scan's n tokens, b lie in denser regions. So b / n says which third a region is in.
     n = segment_sum(size, scan, len(tokens.counts))
     b = size[ranked].cumsum(0) - size[ranked] - (n.cumsum(0) - n)[scan]
     level = stage - 1 + 3 * b // n[scan]
@@ -47,9 +53,10 @@ def dynamic_levels(tokens: Tokens, d: Tensor, stage: int) -> Tensor:
 def merge_cells(tokens: Tokens, level: Tensor) -> tuple[Tokens, Tensor]:
     """Merge tokens that share a cube of their `level` (N,). Also returns each one's cell (N,)."""
     level = torch.maximum(level, tokens.level)  # What was merged before stays merged.
-    key = tokens.z >> 3 * level << 3 * level
+    key = tokens.z >> 3 * level << 3 * level  # Clearing the low bits gives the cube's corner.
     _, cell, size = key.unique_consecutive(return_inverse=True, return_counts=True)
     first = size.cumsum(0) - size
+    # Any member's codes put the cell in its place along a curve. Only distances need its centre.
     p = segment_mean(tokens.p, cell, len(size))
     return Tokens(p, tokens.q[first], level[first], tokens.z[first], tokens.codes[:, first]), cell
 
@@ -83,7 +90,7 @@ class DGridPool(GridPool):
 
     def __init__(self, in_width: int, out_width: int, stage: int) -> None:
         super().__init__(in_width, out_width, stage)
-        self.u = nn.Parameter(torch.zeros(out_width))  # Starts as a plain mean.
+        self.u = nn.Parameter(torch.zeros(out_width))  # A learned query. 0 gives a plain mean.
 
     def sparsity(self, tokens: Tokens) -> Tensor:
         """Score each token (N,). Higher scores get larger cells."""

@@ -22,7 +22,7 @@ def quantise(p: Tensor, scan: Tensor, n_scans: int, grid_size: float) -> Tensor:
     """Return q = ⌊p / g⌋ (N, 3) of the positions p (N, 3), counted from each scan's corner."""
     q = torch.floor(p / grid_size)
     q = q - segment_min(q, scan, n_scans).index_select(0, scan)
-    return q.long().clamp_(max=2**DEPTH - 1)
+    return q.long().clamp_(max=2**DEPTH - 1)  # Only what is kilometres off shares the last cell.
 
 
 def serialize(q: Tensor, scan: Tensor, curve: Curve) -> Tensor:
@@ -42,7 +42,8 @@ class Patches:
     index: Tensor
     """(P, K): the token in each slot."""
     slot: Tensor
-    """(N,): the slot, of all P·K, whose output each token keeps. This is the paper's map M."""
+    """(N,): the slot, of all P·K, whose output each token keeps. This is the paper's map M: by it,
+    outputs return to their points, where the labels G_s are."""
     mask: Tensor | None
     """(P, K): False in the empty slots of scans shorter than K. None if no slot is empty."""
 
@@ -110,7 +111,7 @@ class Tokens:
     @cached_property
     def counts(self) -> list[int]:
         """The number of tokens in each scan."""
-        return self.scan.bincount().tolist()
+        return count_by_scan(self.scan, int(self.scan[-1]) + 1)
 
     def patches(self, curve: int, size: int) -> Patches:
         """Sort the tokens along one of their curves, and cut them into patches."""
@@ -125,6 +126,7 @@ def tokenize(
     Returns the T tokens, the point that each token is (T,), and the token of each point (N,).
     """
     z, token = serialize(q, scan, FOUR_CURVES[0]).unique(return_inverse=True)
+    # A cell keeps the last of its points in this order. A random order augments the training.
     shuffle = (torch.randperm if at_random else torch.arange)(len(p), device=p.device)
     kept = shuffle[segment_max(torch.arange(len(p), device=p.device), token[shuffle], len(z))]
     p, q, scan = p[kept], q[kept], scan[kept]

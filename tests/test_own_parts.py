@@ -95,8 +95,28 @@ def test_an_own_trunk_opens_only_with_its_class(lidarkd, sample, tmp_path, sampl
     assert "trunk 'Flat'" in lidarkd("evaluate", sample, "--model", tmp_path, fails=True)
     with pytest.raises(LidarKDError, match="Leave out `trunk=`"):
         Student.load(trunk=Flat)
+    with pytest.raises(LidarKDError, match="'Flat', not 'Other'"):
+        Student.load(tmp_path, type("Other", (Flat,), {}))
     tuned = train(short(0, train={"init": str(tmp_path)}), sample, trunk=Flat, **CPU)
     assert torch.equal(tuned.student.unet.linear.weight, run.student.unet.linear.weight)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda x, voxels: x, "a list of"),
+        (lambda x, voxels: [(x, voxels.pooled((2, 2, 2))[0]), (x, voxels)], "finest first"),
+        (lambda x, voxels: [(x[:, :5], voxels)], r"out_widths\[0\] = 8"),
+        (lambda x, voxels: [(x[:9], voxels)], r"features \(9, 8\)"),
+    ],
+)
+def test_a_trunks_wrong_output_is_explained(batch, spoil, cause):
+    class Wrong(Flat):
+        def forward(self, x, voxels):
+            return spoil(self.linear(x), voxels)
+
+    with pytest.raises(LidarKDError, match=cause):
+        LidarKD(short(teachers="none"), trunk=Wrong)(batch)
 
 
 def test_a_feature_loss_pulls_only_on_the_students_side(batch):
@@ -126,7 +146,11 @@ def test_a_feature_loss_pulls_only_on_the_students_side(batch):
         ("both", {"fusion": Fusion(16, 1)}, "a class, not an instance"),
         ("both", {"curves": ["hilbert"]}, "a function, or a list of them"),
         ("both", {"curves": []}, "a function, or a list of them"),
-        ("both", {"validate_on": [3]}, "no scans in sequence 03"),
+        ("both", {"validate_on": [3]}, "no labelled scans in sequence 03"),
+        ("both", {"validate_on": [0]}, "sequence 00 left out for validate_on"),
+        ("both", {"encoder": "resnet18"}, "as image.encoder"),
+        ("both", {"feature_loss": nn.MSELoss}, "Give a function"),
+        ("both", {"feature_loss": nn.Bilinear(16, 16, 1)}, "would not be trained"),
     ],
 )
 def test_what_cannot_work_is_refused(sample, tmp_path, teachers, parts, cause):
@@ -135,9 +159,12 @@ def test_what_cannot_work_is_refused(sample, tmp_path, teachers, parts, cause):
     assert not (tmp_path / "run").exists()
 
 
-def test_validation_is_left_out_of_training(tree):
+def test_validation_is_left_out_of_training(lidarkd, tree, tmp_path):
     shutil.copytree(tree / "sequences/08", tree / "sequences/03")
-    run = train(short(0, teachers="none"), tree, validate_on=[0], **CPU)
+    run = train(short(0, teachers="none"), tree, tmp_path / "run", validate_on=[0], **CPU)
+    assert "6 scans of the valid split (sequence 00)" in lidarkd(
+        "evaluate", tree, "--model", tmp_path / "run"
+    )
     assert run.student.history["sequences"] == [3] and run.scores.scans == 6
     with pytest.raises(LidarKDError, match=r"\[3\] cannot be in both"):
         short(train={"sequences": [0, 3], "validate_on": [3]})

@@ -44,7 +44,7 @@ class ResidualUNet(nn.Module):
         self.narrow = nn.ModuleList(project(b, a) for a, b in pairwise(widths))
         self.downs = nn.ModuleList(ResidualBlocks(width, depth) for width in widths)
         self.ups = nn.ModuleList(ResidualBlocks(width, depth) for width in widths[:-1])
-        self.out_widths = widths[:-1]
+        self.out_widths = widths[:-1]  # As in Cylinder3D, only the way up is tapped.
 
     def forward(self, x: Tensor, voxels: Voxels) -> list[Scale]:
         """Voxel features (V, C_in) -> F_v at each scale, finest first."""

@@ -82,9 +82,11 @@ class TeacherPoints:
         # The many points of a coarse voxel share one F_v, so one stands for all: a pair, if any.
         paired = self.batch.paired
         rank = torch.arange(len(voxel), device=voxel.device) + len(voxel) * paired
+        # No two ranks are equal and pairs rank highest, so each voxel has just one winner.
         kept = (segment_max(rank, voxel, n_voxels)[voxel] == rank).nonzero()[:, 0]
         few = TeacherPoints(
             self.batch.take(kept), self.index[kept], self.codes[kept], self.patch_size
         )
+        # F_r has rows for pairs only. A pair's row is the number of pairs before it.
         rows = {"image": paired.cumsum(0)[kept[few.pairs]] - 1, "sequence": kept}
         return few, {t: F[t].index_select(0, rows[t]) for t in F}, voxel[kept]

@@ -26,6 +26,7 @@ class Layout:
         self.tokens, self.patch_size = tokens, patch_size
         side = 2 ** (DEPTH - stage)
         self.voxels, self.voxel = Voxels.occupied_by(tokens.q >> stage, tokens.scan, (side,) * 3)
+        # Shuffled in training, as in PTv3, so that no block comes to rely on one curve.
         self.curves = (torch.randperm if shuffle else torch.arange)(len(tokens.codes)).tolist()
         self._patches: dict[int, Patches] = {}
 

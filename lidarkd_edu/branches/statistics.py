@@ -54,6 +54,7 @@ class Summary:
     def describe(self) -> Tensor:
         """(6, M): log count, log spreads in metres along ρ, φ and z, intensity, and its spread."""
         radial, angular, vertical, intensity = self.variance
+        # 1e-4 is (1 cm)², about the sensor's noise. It keeps the logarithm of a lone point finite.
         spreads = torch.stack([radial, angular * self.mean[0].square(), vertical]).add_(1e-4).log_()
         return torch.cat([self.count.log()[None], spreads, self.mean[3:], intensity.sqrt()[None]])
 
@@ -85,6 +86,7 @@ class CellStatistics(nn.Module):
             top, minus_bottom = _at(around.extent, index)
             # Logarithms make a kerb's few centimetres count as much as a tree's few metres.
             gaps = torch.stack([top - z, z + minus_bottom]).clamp_(min=0).add_(0.02).log_()
+            # Height over the cell's mean, in steps of 5 cm, is squashed to ±1 for the same reason.
             rise = (z - around.mean[2].index_select(0, index)).mul_(20)
             features += [_at(around.describe(), index), gaps, (rise / (1 + rise.abs()))[None]]
         return self.norm(torch.cat(features).T.contiguous())

@@ -31,7 +31,7 @@ class Convs(nn.Module):
     def forward(self, x: Tensor, voxels: Voxels) -> Tensor:
         """(V, C_in) -> (V, C_out)."""
         for conv, norm in zip(self.convs, self.norms, strict=True):
-            x = norm(F.leaky_relu(conv(x, voxels), inplace=True))
+            x = norm(F.leaky_relu(conv(x, voxels), inplace=True))  # The published order.
         return x
 
 
@@ -111,7 +111,7 @@ class Cylinder3D(nn.Module):
             )
         )
         self.ddcm = DDCM(widths[1])
-        self.out_widths = (2 * widths[1], *widths[2:])
+        self.out_widths = (2 * widths[1], *widths[2:])  # The finest is joined to its gated copy.
 
     def forward(self, x: Tensor, voxels: Voxels) -> list[Scale]:
         """Voxel features (V, C_in) -> F_v at each scale, finest first."""

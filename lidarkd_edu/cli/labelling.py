@@ -63,7 +63,7 @@ def evaluate(
     predictions: Annotated[
         Path | None, path_option("Score these files, by the model's classes.")
     ] = None,
-    split: Annotated[Split, Option(help="valid is sequence 08.")] = "valid",
+    split: Annotated[Split, Option(help="valid is 08, or the run's validate_on.")] = "valid",
     teachers: Annotated[
         bool, Option("--teachers", help="Score the teachers of the run in --model.")
     ] = False,
@@ -77,10 +77,12 @@ def evaluate(
     """Score a student, or files of predictions, as the SemanticKITTI benchmark does."""
     from lidarkd_edu.data.tree import (
         SPLITS,
+        describe_sequences,
         describe_unlabelled,
         find_frames,
         left_out,
         require_frames,
+        sequences_folder,
     )
 
     if teachers:
@@ -89,8 +91,7 @@ def evaluate(
                 "--teachers needs --model RUN, and takes no --predictions or --split."
             )
         return _evaluate_teachers(model, data, device, as_json)
-    frames = require_frames(data, SPLITS[split], need_labels=True)
-    unscored = left_out(find_frames(data, SPLITS[split]), frames)
+    sequences_folder(data)  # A wrong path is refused without waiting for torch.
 
     from lidarkd_edu import evaluation
     from lidarkd_edu.cli.scores import print_scores
@@ -101,7 +102,10 @@ def evaluate(
     from lidarkd_edu.support.terminal import say
 
     group, student = ProcessGroup.join(choose_device(device)), Student.load(model)
-    if unscored:
+    own = student.history.get("config", {}).get("train", {}).get("validate_on")
+    sequences = own if own and split == "valid" and not predictions else SPLITS[split]
+    frames = require_frames(data, sequences, need_labels=True)
+    if unscored := left_out(find_frames(data, sequences), frames):
         say(describe_unlabelled(unscored, "the scores"), quiet=not group.is_main)
     if predictions:
         scores = evaluation.score_predictions(
@@ -115,7 +119,9 @@ def evaluate(
     if group.is_main and as_json:
         print(json.dumps(record))
     elif group.is_main:
-        print_scores(record, f"the {split} split of {data}")
+        print_scores(
+            record, f"the {split} split ({describe_sequences(record['sequences'])}) of {data}"
+        )
 
 
 def _evaluate_teachers(run: Path, data: Path, device: str | None, as_json: bool) -> None:

@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
+from lidarkd_edu.data.tree import describe_sequences
 from lidarkd_edu.plots.display import new_figure
+from lidarkd_edu.support.terminal import counted
 
 
 def confusion_figure(scores: dict[str, Any]) -> Figure:
@@ -16,8 +19,11 @@ def confusion_figure(scores: dict[str, Any]) -> Figure:
     shares = 100 * counts[present] / counts[present].sum(1, keepdims=True)
     shares[shares < 0.5] = np.nan  # Blank, so that the real confusions stand out.
     rows = [names[index] for index in present]
-    title = "Share of each true class's points, in %"
-    return _table(shares, rows, [*names, "unlabeled"], title, "true class", "predicted class")
+    title = f"% of each true class, on {_where(scores)}\nFramed: right. Blank: under 0.5%."
+    figure = _table(shares, rows, [*names, "unlabeled"], title, "true class", "predicted class")
+    for row, column in enumerate(present):
+        figure.axes[0].add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False))
+    return figure
 
 
 def distance_figure(scores: dict[str, Any]) -> Figure:
@@ -25,7 +31,8 @@ def distance_figure(scores: dict[str, Any]) -> Figure:
     bands = scores["by_distance"]
     names = [name for name, points in scores["points"].items() if points]
     iou = 100 * np.array([[band.get(name, np.nan) for name in names] for band in bands.values()])
-    return _table(iou, list(bands), names, "IoU by distance, in %", "distance", "class")
+    title = f"IoU %, on {_where(scores)}\nBlank: the class has no points there."
+    return _table(iou, list(bands), names, title, "distance", "class")
 
 
 def as_png(figure: Figure) -> bytes:
@@ -33,10 +40,14 @@ def as_png(figure: Figure) -> bytes:
     return file.getvalue()
 
 
+def _where(scores: dict[str, Any]) -> str:
+    return f"{counted(scores['scans'], 'scan')} of {describe_sequences(scores['sequences'])}"
+
+
 def _table(
     values: np.ndarray, rows: list[str], columns: list[str], title: str, down: str, across: str
 ) -> Figure:
-    figure = new_figure(min(2.5 + 0.35 * len(columns), 20), min(2 + 0.3 * len(rows), 20))
+    figure = new_figure(np.clip(2.5 + 0.35 * len(columns), 6, 20), min(2 + 0.3 * len(rows), 20))
     axes = figure.add_subplot(xlabel=across, ylabel=down)
     axes.set_title(title, loc="left", fontsize=10)
     if values.size:
