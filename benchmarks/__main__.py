@@ -35,11 +35,7 @@ def main(
     print(f"{cpu}, {torch.get_num_threads()} threads, torch {torch.__version__}.")
     print(f"Ceiling: {single:.0f} GFLOP/s in float32, {half:.0f} in bfloat16.")
     print("Scans:", ", ".join(f"{name} {len(p):,} points" for name, p in scans.items()) + ".\n")
-    print(
-        "| work | peer or reference | ours | result | target | share of ceiling |\n"
-        + "|---" * 6
-        + "|"
-    )
+    print("| work | peer or reference | ours | result | share of ceiling |\n" + "|---" * 5 + "|")
     with TemporaryDirectory() as scratch:
         for group, *args in [
             (students.paper_student, scans, paper_model),

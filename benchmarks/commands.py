@@ -25,9 +25,9 @@ def start_up(frames: list[Frame], scratch: Path) -> Iterator[Row]:
     yield Row(
         "`lidarkd predict`, one scan",
         f"`import torch`: {duration(bare)}", duration(whole),
-        f"{whole - bare:+.2f} s", "+1 s at most",
+        f"{whole - bare:+.2f} s",
     )  # fmt: skip
-    yield Row("`lidarkd --help`", ours=duration(usage), target="0.5 s at most")
+    yield Row("`lidarkd --help`", ours=duration(usage))
 
 
 def _linked_tree(frames: list[Frame], n_scans: int, root: Path) -> Path:
@@ -59,14 +59,13 @@ def many_scans(frames: list[Frame], scratch: Path) -> Iterator[Row]:
             f"`Segmenter` alone: {duration(alone)}", f"{duration(long)}, {many_mb:.0f} MB",
             f"{long / alone:.2f}x, or {(long - short) / 0.9 / alone:.2f}x past start-up; "
             f"20 scans take {few_mb:.0f} MB",
-            "1.1x at most; flat",
         )  # fmt: skip
 
 
 def waits(frames: list[Frame], scratch: Path) -> Iterator[Row]:
-    def timed(work: str, function: partial, rounds: int = 1, target: str = "") -> Row:
+    def timed(work: str, function: partial, rounds: int = 1) -> Row:
         (seconds,) = race(function, rounds=rounds, warm=rounds > 1)
-        return Row(work, ours=duration(seconds), target=target)
+        return Row(work, ours=duration(seconds))
 
     config = load_config("paper")
     yield timed("read and prepare a scan", partial(read_sample, frames[0], config, False), 9)
@@ -87,4 +86,4 @@ def waits(frames: list[Frame], scratch: Path) -> Iterator[Row]:
         show = partial(lidarkd, "show", scan, "--out", scratch / "page.html", "--device", "cpu")
         yield timed(f"`lidarkd show`, {len(cloud):,} points", show)
     demo = partial(lidarkd, "demo", "--out", scratch / "demo", "--device", "cpu")
-    yield timed("`lidarkd demo`", demo, target="2 minutes at most")
+    yield timed("`lidarkd demo`", demo)

@@ -28,7 +28,6 @@ class Row:
     reference: str = ""
     ours: str = ""
     result: str = ""
-    target: str = ""
     ceiling: str = ""
 
 

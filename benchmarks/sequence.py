@@ -49,7 +49,7 @@ def four_orders(scans: dict[str, np.ndarray], ptv3: Path | None) -> Iterator[Row
             reference += f"; PTv3: {duration(*race(partial(_ptv3_codes, q, ptv3), rounds=3))}"
         yield Row(
             f"four curve orders, {name}",
-            reference, duration(ours), f"{ours / sorts:.2f}x the sorts", "2x at most",
+            reference, duration(ours), f"{ours / sorts:.2f}x the sorts",
         )  # fmt: skip
 
 
@@ -80,12 +80,12 @@ def sequence_branch(scans: dict[str, np.ndarray], ptv3: Path | None) -> Iterator
             result = f"{peer / grid:.2f}x faster, {grid_mb / peer_mb:.0%} of the memory"
         yield Row(
             f"sequence branch, {name}",
-            reference, f"{duration(grid)}, {grid_mb:.0f} MB", result, "2x; 50%",
+            reference, f"{duration(grid)}, {grid_mb:.0f} MB", result,
             share_of_ceiling(count_flop(_ours(points, GridPool)), grid),
         )  # fmt: skip
         yield Row(
             f"the same with D-GridPool, {name}",
             f"GridPool: {duration(grid)}", duration(dynamic),
-            f"{dynamic / grid:.2f}x the time", "1.3x at most",
+            f"{dynamic / grid:.2f}x the time",
             share_of_ceiling(count_flop(_ours(points, DGridPool)), dynamic),
         )  # fmt: skip

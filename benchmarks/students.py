@@ -42,14 +42,14 @@ def paper_student(scans: dict[str, np.ndarray], trained: Path | None) -> Iterato
         same = (works[1]().labels == works[2]().labels).mean()
         yield Row(
             f"`paper` student, float32, {name}",
-            duration(peer), duration(single), f"{peer / single:.2f}x faster", "1.5x",
+            duration(peer), duration(single), f"{peer / single:.2f}x faster",
             share_of_ceiling(flop, single),
         )  # fmt: skip
         yield Row(
             f"`paper` student, bfloat16, {name}",
             duration(peer), duration(half),
             f"{peer / half:.2f}x faster; {same:.2%} of labels stay{caveat}",
-            "2x; 99.5%", share_of_ceiling(flop, half, torch.bfloat16),
+            share_of_ceiling(flop, half, torch.bfloat16),
         )  # fmt: skip
 
 
@@ -62,7 +62,7 @@ def shipped_student(scans: dict[str, np.ndarray]) -> Iterator[Row]:
         peer, seconds = race(partial(narrow, points), ours, rounds=7)
         yield Row(
             f"shipped student, {name}",
-            duration(peer), duration(seconds), f"{peer / seconds:.1f}x faster", "15x",
+            duration(peer), duration(seconds), f"{peer / seconds:.1f}x faster",
             share_of_ceiling(count_flop(ours), seconds),
         )  # fmt: skip
 
@@ -83,5 +83,5 @@ def ten_times_the_points(scans: dict[str, np.ndarray]) -> Iterator[Row]:
         yield Row(
             f"ten times the points, {name}",
             f"one scan: {duration(one)}, {one_mb:.0f} MB", f"{duration(ten)}, {ten_mb:.0f} MB",
-            f"{ten / one:.1f}x the time, {ten_mb / one_mb:.1f}x the memory", "12x at most",
+            f"{ten / one:.1f}x the time, {ten_mb / one_mb:.1f}x the memory",
         )  # fmt: skip

@@ -34,5 +34,9 @@ class LessonData:
         return f"{source}: {len(self.train)} training and {len(self.valid)} validation scans"
 
     def scan(self, frame: Frame | None = None) -> Batch:
-        """Return one prepared scan with its labels and photo; by default the course's example."""
-        return collate([read_sample(frame or self.frame, load_config("tiny"), camera=True)])
+        """Return one prepared scan with its labels and photo; by default the course's example.
+
+        It is not thinned, so its rows are those of the frame's files.
+        """
+        frame = frame or self.frame
+        return collate([read_sample(frame, load_config("tiny"), camera=True, every_point=True)])

@@ -63,10 +63,12 @@ def prepare_scan(
     config: PreparationConfig,
     grid: GridConfig | None = None,
     lie: Survey | None = None,
+    every_point: bool = False,
 ) -> Prepared:
     """Like `prepare`, with the way back to every point. A `grid` may reach beyond REACH.
 
-    `lie` is the survey of these points, if the caller has made it already.
+    `lie` is the survey of these points, if the caller has made it already. With `every_point`,
+    all that have a return are kept, for a reader who compares them with the file's.
     """
     lie = lie or survey(points.detach().float().cpu().numpy())
     columns = points.T.float().contiguous()
@@ -82,13 +84,17 @@ def prepare_scan(
     xyz = _moved(xyz, up, np.array([0, 0, plane[2] + config.sensor_height / up[2]]))
 
     xy, rho, height = xyz[:2], torch.hypot(xyz[0], xyz[1]), xyz[2] + config.sensor_height
-    unknown = torch.maximum(rho, height.abs()) > max(REACH, grid.hi[0] if grid else 0)
-    roof = np.clip(-plane[2], *(ROOFS if lie.floor is None else INDOOR_ROOFS))
-    unknown |= own_vehicle(xy, rho, height, float(roof))
-    unknown |= ghosts(xy, height)
+    itself = torch.arange(len(rho), device=rho.device)
+    if every_point:
+        unknown, representative = rho > NOWHERE / 2, itself
+    else:
+        unknown = torch.maximum(rho, height.abs()) > max(REACH, grid.hi[0] if grid else 0)
+        roof = np.clip(-plane[2], *(ROOFS if lie.floor is None else INDOOR_ROOFS))
+        unknown |= own_vehicle(xy, rho, height, float(roof))
+        unknown |= ghosts(xy, height)
+        representative = representatives(xyz, rho, unknown).masked_fill_(unknown, 0)
 
-    representative = representatives(xyz, rho, unknown).masked_fill_(unknown, 0)
-    kept = (representative == torch.arange(len(rho), device=rho.device)) & ~unknown
+    kept = (representative == itself) & ~unknown
     source = kept.nonzero()[:, 0]
     row = kept.cumsum(0).index_select(0, representative).masked_fill_(unknown, 0).sub_(1)
     intensity = relative_intensity(columns[3].index_select(0, source))

@@ -66,10 +66,12 @@ class Sample:
         return replace(self, points=points)
 
 
-def read_sample(frame: Frame, config: Config, camera: bool) -> Sample:
+def read_sample(frame: Frame, config: Config, camera: bool, every_point: bool = False) -> Sample:
     """Read and prepare a labelled frame. With `camera`, pair it with its image if it has one."""
     raw = read_scan(frame.scan)
-    prepared = prepare_scan(torch.from_numpy(raw), config.preparation, config.student.grid)
+    prepared = prepare_scan(
+        torch.from_numpy(raw), config.preparation, config.student.grid, every_point=every_point
+    )
     points, source = prepared.points.contiguous().numpy(), prepared.source.numpy()
     if not len(points):
         raise LidarKDError(
