@@ -101,7 +101,8 @@ def measure(data: Path | None, preset: Any, degrees: float) -> dict[str, Count]:
         scans = Scans.find(data, config.train)
         batches = TrainingBatches(scans.train, config)
         trainer = new_trainer(batches, scans.folder, Parts(), AS_ON_A_CARD, ProcessGroup(cpu))
-        batch = max((batches[n] for n in range(8)), key=lambda batch: int(batch.paired.sum()))
+        in_view = (batch for n in range(200) if (batch := batches[n]).paired.any())
+        batch = next(in_view, batches[0]) if config.uses_image else batches[0]
         for _ in range(2):
             with counting() as counts[f"a step with teachers: {teachers}"]:
                 trainer.step(batch, 0.5)
@@ -122,7 +123,7 @@ def main(
         (work, f"{count.operators.total():,}", str(count.waits.total()))
         for work, count in measure(data, preset, degrees).items()
     ]
-    print(markdown_table([f"`{preset}`", "operators", "waits"], rows))
+    print(markdown_table([preset, "operators", "waits"], rows))
 
 
 if __name__ == "__main__":

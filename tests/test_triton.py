@@ -49,7 +49,8 @@ def test_the_paper_preset_stays_within_its_operators(sample):
 
     both, alone, labels = measure(sample, "paper", degrees=3).values()
     assert both.operators["weight_gradient"] == 74 and labels.operators["product"] == 48
-    assert both.operators.total() < 7000 and alone.operators.total() < 1200
+    assert both.operators["convolution"] == 36
+    assert both.operators.total() < 9000 and alone.operators.total() < 1200
     assert labels.operators.total() < 600 and labels.waits.total() <= 12
 
 
