@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from statistics import mean
+from typing import Any
 
 from lidarkd_edu.plots.ablation import ablation_figure
 from lidarkd_edu.results import recorded
@@ -21,9 +22,9 @@ def ablation_section() -> str:
     over_alone, over_control = (miou["d-gridpool"] - miou[arm] for arm in ("alone", "no-kd"))
     return f"""## Does distillation help?
 
-**Not measurably, on 40 scans.** The distilled student's gain is {over_alone:+.1f} mIoU over the
-student alone, and {over_control:+.1f} over the control. The target was +2 over both, beyond the
-spread of the seeds.
+**Not measurably, when all points of 40 scans have labels.** The distilled student's gain is {over_alone:+.1f} mIoU over the
+student alone, and {over_control:+.1f} over the control. These runs were made with release 0.2.0, whose
+`as-written` left the fused head untrained, and which scored the teachers on twice their points.
 
 ```sh
 lidarkd download --out kitti
@@ -45,7 +46,7 @@ on those points. Minutes are for one run on one thread of a busy machine.
 | `gridpool` | GridPool in place of D-GridPool: the paper's Table III |
 | `d-gridpool` | the `laptop` preset |
 | `range-d-gridpool` | density divided by range |
-| `as-written` | [the paper's own loss](method.md#the-papers-own-loss); fused head untrained |
+| `as-written` | [the paper's own loss](method.md#the-papers-own-loss) |
 
 ### Diagnosis
 
@@ -54,61 +55,88 @@ and the student has a label for nearly every point already. Without `fusion.shor
 sequence teachers are worse still, as this run with seed 0 shows:
 
 ```sh
-lidarkd ablate kitti --steps 600 --seeds 1 --arms lidarkd_edu/configs/no-shortcut.yaml --out other
+lidarkd ablate kitti --steps 600 --seeds 1 --arms no-shortcut --out other
 ```
 
 {markdown_table(*comparison.table(recorded("no_shortcut")))}
-A larger α, λ or temperature, more points for the teachers, and teachers that only correct the
-student's logits gave no clear gain either, in single runs scored on sequence 08 and on left-out
-sequences 03, 05 and 09. The gap to `as-written` comes with its loss and its lack of mixing and
-pasting, which this ablation does not tell apart.
-
-So the shipped student has no teachers. On a few dozen scans, `--teachers none` gives as good a
-student in about half the time. None of this refutes the paper, whose teachers and data are far
-larger.
+The gap to `as-written` comes with its loss and its lack of mixing and pasting, which this ablation
+does not tell apart. On a few dozen fully labelled scans, `--teachers none` gives as good a student
+in about half the time. None of this refutes the paper, whose teachers and data are far larger.
 """
+
+
+STUDENTS = {
+    "first": "the first student: true labels only",
+    "without_camera": "round 1 without the camera",
+    "round_1": "round 1",
+}
+
+
+def headline(card: dict[str, Any]) -> str:
+    return percent(mean(card["turned"]))
 
 
 def student_section() -> str:
     card = recorded("student")
-    scores, steps = card["scores"], card["steps"]
-    miou, turned = scores["miou"], card["turned"]
-    classes = [(n, percent(iou), f"{scores['points'][n]:,}") for n, iou in scores["iou"].items()]
+    miou, turned, points = card["scores"]["miou"], card["turned"], card["scores"]["points"]
+    classes = [(name, percent(iou), f"{points[name]:,}") for name, iou in card["iou"].items()]
     changes = [(n, percent(v), f"{100 * (v - miou):+.1f}") for n, v in card["changed"].items()]
-    heights = [(f"{height} m", percent(v)) for height, v in card["simulated_heights"].items()]
+    students = {STUDENTS[name]: other for name, other in card["others"].items()}
+    rows = [
+        (
+            name,
+            headline(student),
+            percent(mean(student["nuscenes"].values())),
+            percent(student["mid_360"]),
+            *map(percent, student["simulated_heights"].values()),
+        )
+        for name, student in (students | {"round 2: shipped": card}).items()
+    ]
+    heights = [f"simulated, {height} m" for height in card["simulated_heights"]]
+    groups = ", ".join(f"{name} {percent(iou)}" for name, iou in card["nuscenes"].items())
     return f"""## The shipped student
 
-**It is a teaching model, trained on ten places.** Do not rely on it for safety.
+**It is a teaching model, with true labels of only ten places.** Do not rely on it for safety. It is
+the `laptop` student, of {card["bytes"] / 1e6:.1f} MB, and is [for non-commercial use only](../lidarkd_edu/weights/NOTICE.md).
 
-It scores **{percent(miou)} mIoU**, against a target of 40, with {percent(scores["accuracy"])}% of
-the points right. Classes of a few hundred points make that figure noisy: with the same scans turned
-to eight headings it runs from {percent(min(turned))} to {percent(max(turned))}, with a mean of
-{percent(mean(turned))}. Its largest error is sidewalk taken for road.
-
-| | |
-|---|---|
-| data | 40 scans of KITTI and SemanticKITTI (the ten training sequences), and 16 simulated ones |
-| licence | [CC BY-NC-SA 4.0: non-commercial use only](../lidarkd_edu/weights/NOTICE.md) |
-| network | the `laptop` student, {card["bytes"] / 1e6:.1f} MB |
-| training | one run of {steps:,} steps with seed {card["seed"]}; longer ones were not tried |
-
-```sh
-lidarkd train kitti --config lidarkd_edu/configs/shipped.yaml --seed {card["seed"]} --out run
-python scripts/measure_student.py kitti
-```
+It scores **{headline(card)} mIoU**, with {percent(card["accuracy"])}% of the points right. That is the mean over the scans turned
+to eight headings, since classes of a few hundred points make one heading noisy: they run from
+{percent(min(turned))} to {percent(max(turned))}. `lidarkd evaluate` gives {percent(miou)}. Its largest error is sidewalk taken for road.
 
 {markdown_table(["class", "IoU", "points"], classes)}
+### How it was made
+
+Teachers labelled 125 more scans for it: 56 of KITTI's object benchmark, 44 of its raw drives, and 25
+of KITTI-360. None is of sequence 08. One teacher is a small head on frozen DINOv2 features of the
+photographs, fitted to the 40 labelled scans. The other is the previous student, with six votes.
+Their probabilities are multiplied, and points on which they are under 70% sure get no label. The 3D
+boxes of 33 frames overrule both. Round 1 learns only from what the camera sees, and round 2 from
+whole scans. `first` is the student of release 0.2.0, and `more` is the folder of the 125 scans.
+
+```sh
+python -m scripts.shipped.camera kitti more --out camera
+python -m scripts.shipped.label kitti more --teacher first --camera camera --only-in-view --out tree1
+lidarkd train tree1 --init first --config scripts/shipped/round_1.yaml --out round1
+python -m scripts.shipped.label kitti more --teacher round1 --camera camera --out tree2
+lidarkd train tree2 --init round1 --config shipped --out round2
+python scripts/measure_student.py kitti nuscenes --compare first=first --compare round_1=round1
+```
+
+Each row is one run with seed 0, and differences under 1.5 are noise. The control is round 1 with
+`label --blind`. Later rounds also imitate more sensors than the first student did.
+
+{markdown_table(["student", "sequence 08", "nuScenes", "Mid-360, labels kept", *heights], rows)}
+| column | method |
+|---|---|
+| nuScenes | Four sweeps of one scene from a real 32-beam sensor (Caesar et al., 2020), never trained on. It is the mean IoU of five groups; the shipped student has {groups}. |
+| Mid-360 | The share of labels that stay when 08/000000 is cut to 20,000 points within 40 m and above -7°. |
+| simulated | The mIoU on eight simulated streets, by the sensor's height. It says nothing about real scores. |
+
 ### Other sensors
 
-A third of its samples had fewer beams, another response to intensity, or none. Here the same five
-scans are changed. A real sensor differs in more ways, and its places differ too.
+Here the five scans of sequence 08 are changed, at one heading. A real sensor differs in more ways.
 
-{markdown_table(["change", "mIoU", "difference"], changes)}
-Moving the origin costs nothing. A sensor that really stands lower or higher sees other things,
-which only the simulator can show. These are eight simulated streets, and say nothing about real
-scores:
-
-{markdown_table(["height above the road", "simulated mIoU"], heights)}"""
+{markdown_table(["change", "mIoU", "difference"], changes)}"""
 
 
 def page() -> str:

@@ -103,6 +103,6 @@ def test_the_published_results_are_the_recorded_ones():
     assert (ROOT / "docs/results.md").read_text("utf-8") == write_results.page()
     card, readme = recorded("student"), (ROOT / "README.md").read_text("utf-8")
     assert card["sha256"] == sha256(SHIPPED.read_bytes()).hexdigest()
-    assert f"{100 * card['scores']['miou']:.1f} mIoU" in readme
+    assert f"{write_results.headline(card)} mIoU" in readme
     for arm in ("alone", "d-gridpool"):
         assert mean_and_spread([run["miou"] for run in recorded("ablation")["arms"][arm]]) in readme
