@@ -41,9 +41,12 @@ def by_table(x: Tensor, weight: Tensor, table: Table, out: Tensor) -> None:
 def by_pairs(x: Tensor, weight: Tensor, table: Table, out: Tensor) -> None:
     """One matrix product for each tap, over only the neighbours that exist."""
     out.zero_()
-    for tap, (inputs, outputs) in zip(weight.mT.contiguous(), table.pairs, strict=True):
+    for tap, (inputs, outputs) in zip(weight, table.pairs, strict=True):
+        # Rounding the list up costs less than leaving `linear` to round up the features.
+        inputs = F.pad(inputs, (0, -len(inputs) % ROUND), value=len(x) - 1)
         for rows, neighbours in gather(x, inputs[:, None]):
-            out.index_add_(0, outputs[rows], linear(neighbours, tap).to(out.dtype))
+            targets = outputs[rows]
+            out.index_add_(0, targets, linear(neighbours, tap.T)[: len(targets)].to(out.dtype))
 
 
 def gather(x: Tensor, index: Tensor) -> Iterator[tuple[slice, Tensor]]:
