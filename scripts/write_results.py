@@ -22,8 +22,10 @@ def ablation_section() -> str:
     over_alone, over_control = (miou["d-gridpool"] - miou[arm] for arm in ("alone", "no-kd"))
     return f"""## Does distillation help?
 
-**Not measurably, when all points of 40 scans have labels.** The distilled student's gain is {over_alone:+.1f} mIoU over the
-student alone, and {over_control:+.1f} over the control. These runs were made with release 0.2.0, whose
+**Not measurably, when all points of 40 scans have labels.**
+The distilled student's gain is {over_alone:+.1f} mIoU over the
+student alone, and {over_control:+.1f} over the control.
+These runs were made with release 0.2.0, whose
 `as-written` left the fused head untrained, and which scored the teachers on twice their points.
 
 ```sh
@@ -97,16 +99,19 @@ def student_section() -> str:
     return f"""## The shipped student
 
 **It is a teaching model, with true labels of only ten places.** Do not rely on it for safety. It is
-the `laptop` student, of {card["bytes"] / 1e6:.1f} MB, and is [for non-commercial use only](../lidarkd_edu/weights/NOTICE.md).
+the `laptop` student, of {card["bytes"] / 1e6:.1f} MB, and is
+[for non-commercial use only](../lidarkd_edu/weights/NOTICE.md).
 
-It scores **{headline(card)} mIoU**, with {percent(card["accuracy"])}% of the points right. That is the mean over the scans turned
+It scores **{headline(card)} mIoU**, with {percent(card["accuracy"])}% of the points right.
+That is the mean over the scans turned
 to eight headings, since classes of a few hundred points make one heading noisy: they run from
-{percent(min(turned))} to {percent(max(turned))}. `lidarkd evaluate` gives {percent(miou)}. Its largest error is sidewalk taken for road.
+{percent(min(turned))} to {percent(max(turned))}. `lidarkd evaluate` gives {percent(miou)}.
+Its largest error is sidewalk taken for road.
 
 {markdown_table(["class", "IoU", "points"], classes)}
 ### How it was made
 
-Teachers labelled 125 more scans for it: 56 of KITTI's object benchmark, 44 of its raw drives, and 25
+Teachers labelled 125 more scans: 56 of KITTI's object benchmark, 44 of its raw drives, and 25
 of KITTI-360. None is of sequence 08. One teacher is a small head on frozen DINOv2 features of the
 photographs, fitted to the 40 labelled scans. The other is the previous student, with six votes.
 Their probabilities are multiplied, and points on which they are under 70% sure get no label. The 3D
@@ -115,22 +120,27 @@ whole scans. `first` is the student of release 0.2.0, and `more` is the folder o
 
 ```sh
 python -m scripts.shipped.camera kitti more --out camera
-python -m scripts.shipped.label kitti more --teacher first --camera camera --only-in-view --out tree1
+python -m scripts.shipped.label kitti more --teacher first --camera camera --only-in-view \\
+  --out tree1
 lidarkd train tree1 --init first --config scripts/shipped/round_1.yaml --out round1
 python -m scripts.shipped.label kitti more --teacher round1 --camera camera --out tree2
 lidarkd train tree2 --init round1 --config shipped --out round2
-python scripts/measure_student.py kitti nuscenes --compare first=first --compare round_1=round1
+python scripts/measure_student.py kitti nuscenes --compare first=first \\
+  --compare round_1=round1
 ```
 
 Each row is one run with seed 0, and differences under 1.5 are noise. The control is round 1 with
-`label --blind`. Later rounds also imitate more sensors than the first student did.
+`label --blind`. Both rounds also imitate more sensors than the first student did, and round 2
+sees more simulated scans.
 
-{markdown_table(["student", "sequence 08", "nuScenes", "Mid-360, labels kept", *heights], rows)}
-| column | method |
-|---|---|
-| nuScenes | Four sweeps of one scene from a real 32-beam sensor (Caesar et al., 2020), never trained on. It is the mean IoU of five groups; the shipped student has {groups}. |
-| Mid-360 | The share of labels that stay when 08/000000 is cut to 20,000 points within 40 m and above -7°. |
-| simulated | The mIoU on eight simulated streets, by the sensor's height. It says nothing about real scores. |
+{markdown_table(["student", "sequence 08", "nuScenes", "Mid-360", *heights], rows)}
+- **nuScenes** is four sweeps of one scene from a real 32-beam sensor (Caesar et al., 2020), never
+  trained on. The figure is the mean IoU of five groups. The shipped student has
+  {groups}.
+- **Mid-360** is the share of labels that stay when 08/000000 is cut to 20,000 points within 40 m
+  and above -7°.
+- **Simulated** is the mIoU on eight simulated streets, by the sensor's height. It says nothing
+  about real scores.
 
 ### Other sensors
 
