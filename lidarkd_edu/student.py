@@ -139,11 +139,6 @@ class Student(nn.Module):
                     f"{path} has format version {metadata['format_version']}, and this release "
                     f"reads version {FORMAT_VERSION}. Upgrade lidarkd_edu."
                 )
-            if is_damaged(tensors, metadata):
-                raise LidarKDError(
-                    f"{path} is damaged: its numbers are not those that were saved. "
-                    "Copy it again from a sound source, or write it anew with train --resume."
-                )
             blueprint = Blueprint.model_validate_json(metadata["blueprint"])
             history = json.loads(metadata.get("history", "{}"))
         except (SafetensorError, KeyError, ValueError):
@@ -158,6 +153,11 @@ class Student(nn.Module):
         except RuntimeError as error:
             detail = str(error).splitlines()[-1].strip()[:200]
             raise LidarKDError(f"{path} has weights that do not fit: {detail} {fix}") from None
+        if is_damaged(tensors, metadata):
+            raise LidarKDError(
+                f"{path} is damaged: its numbers are not those that were saved. "
+                "Copy it again from a sound source, or write it anew with train --resume."
+            )
         return student.float().eval()
 
 
