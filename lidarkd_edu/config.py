@@ -22,7 +22,7 @@ from lidarkd_edu.support.settings import Settings, merge, read_yaml
 CONFIGS = Path(__file__).parent / "configs"
 AS_WRITTEN = CONFIGS / "as_written.yaml"
 RESNET = "resnet34.a1_in1k"
-"""The paper's image encoder, by their name in timm."""
+"""The paper's image encoder, by its name in timm."""
 
 LENGTHS = ("steps", "minutes", "epochs")
 

@@ -63,8 +63,6 @@ class Segmenter:
         here = torch.empty(0, device=self.device).device  # "cuda" gains its number.
         if student.training and next(student.parameters()).device != here:
             student = deepcopy(student)  # Moving it would take it from its optimiser's device.
-        if student.training and student.head.weight.device.type != self.device.type:
-            student = deepcopy(student)  # Moving it would take it away from its optimiser.
         self.student = student.to(self.device)
 
     @classmethod

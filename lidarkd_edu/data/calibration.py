@@ -12,7 +12,7 @@ from lidarkd_edu.support.errors import LidarKDError
 RAW_FILES = ("calib_cam_to_cam.txt", "calib_velo_to_cam.txt")
 """A raw drive's calibration is split between these two."""
 NO_CAMERA = "or train with no camera: --teachers sequence."
-ODOMETRY_CURE = "Unpack data_odometry_calib.zip last, as only its calib.txt is complete"
+ODOMETRY_FIX = "Unpack data_odometry_calib.zip last, as only its calib.txt is complete"
 
 
 def read_projection(path: Path) -> np.ndarray:
@@ -98,7 +98,7 @@ class _Lines:
     def lacks(self, name: str) -> LidarKDError:
         # The archive of the odometry images has a calib.txt with nothing but the four cameras.
         from_images = name == "Tr" and self.values.keys() <= {"p0", "p1", "p2", "p3"}
-        fix = ODOMETRY_CURE if from_images and self.path.name == "calib.txt" else "Add it"
+        fix = ODOMETRY_FIX if from_images and self.path.name == "calib.txt" else "Add it"
         if self.path.name in RAW_FILES:
             name = {"P2": "P_rect_02", "R0_rect": "R_rect_00", "Tr": "R"}.get(name, name)
         return LidarKDError(
@@ -125,7 +125,7 @@ def _read_text(path: Path) -> str:
         elif path.parent.name == "calib":
             fix = "Unpack the benchmark's calibration archive there"
         else:
-            fix = f"Write it, with the lines P2 and Tr. For KITTI: {ODOMETRY_CURE}"
+            fix = f"Write it, with the lines P2 and Tr. For KITTI: {ODOMETRY_FIX}"
         raise LidarKDError(
             f"{path} is missing, so points cannot be paired with pixels. {fix}, {NO_CAMERA}"
         )

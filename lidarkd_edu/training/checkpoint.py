@@ -35,12 +35,12 @@ class Checkpoint:
         for number, optimizer in enumerate(trainer.optimizers):
             for index, state in optimizer.state_dict()["state"].items():
                 tensors |= {f"optimizer/{number}/{index}/{k}": v for k, v in state.items()}
-        counters: dict[str, Any] = {
+        counters = {
             "steps": trainer.steps,
             "seconds": trainer.seconds,
             "skipped": trainer.skipped,
+            "inherited": trainer.model.student.history,
         }
-        counters["inherited"] = trainer.model.student.history
         metadata = {
             "format_version": FORMAT_VERSION,
             "identity": json.dumps(identity),
