@@ -39,6 +39,7 @@ class Runtime(NamedTuple):
     def backend(self, training: bool, wide: bool = False) -> Backend:
         """Settle "auto". On a GPU, the engine is the first of triton and spconv to prove sound."""
         self._check()
+        _keep_freed_memory()
         # A narrow student is quick in any case, so it keeps labels that are alike on all devices.
         heavy = training or wide
         if self.engine in ("triton", "spconv"):
@@ -108,6 +109,15 @@ def scatter_obstacle() -> str | None:
     except (ImportError, OSError) as error:  # OSError: it was built for another torch.
         return f"torch-scatter does not load: {error}. Install the build that matches your torch."
     return None
+
+
+def _keep_freed_memory() -> None:
+    """Spare a CPU a fifth of its time, which would go on fetching the same memory again and again.
+
+    Linux's allocator hands freed memory back to the system, until it has seen a large block freed:
+    from then on it keeps twice as much as that (see M_MMAP_THRESHOLD in `man mallopt`).
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")  # Blocks over 32 MB do not count.
 
 
 def _safe_fast_precision(device: torch.device, engine: str) -> Precision:

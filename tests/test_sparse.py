@@ -6,6 +6,7 @@ from torch.testing import assert_close
 from lidarkd_edu.sparse import products, segments
 from lidarkd_edu.sparse.backend import Backend
 from lidarkd_edu.sparse.conv import InverseConv, StridedConv, SubmanifoldConv
+from lidarkd_edu.sparse.dense import Linear
 from lidarkd_edu.sparse.voxels import Voxels
 
 SHAPE = (6, 7, 8)  # Odd and even sides, and one that fills its bits.
@@ -15,8 +16,7 @@ KERNELS = [(3, 3, 3), (1, 3, 3), (3, 1, 3), (3, 1, 1), (1, 3, 1), (1, 1, 3), (5,
 @pytest.fixture(params=["by table", "by pairs"], autouse=True)
 def both_ways(request, monkeypatch):
     monkeypatch.setattr(products, "WIDE", 1 if request.param == "by pairs" else 10**6)
-    monkeypatch.setattr(products, "CPU_CHUNK", 1000)
-    monkeypatch.setattr(products, "ROUND", 16)
+    monkeypatch.setattr("lidarkd_edu.sparse.dense.CPU_CHUNK", 100)
 
 
 @pytest.fixture
@@ -76,20 +76,36 @@ def test_inverse_equals_conv_transpose3d(voxels, stride):
     assert_same_with_gradients(conv(x, voxels), at(dense, voxels), [x, conv.weight])
 
 
-@pytest.mark.parametrize("way", ["bfloat16", "no oneDNN"])
-def test_other_arithmetic_gives_nearly_the_same(voxels, way, monkeypatch):
-    conv, x = SubmanifoldConv(8, 8), torch.randn(len(voxels), 8).requires_grad_()
+@pytest.mark.parametrize("way", ["bfloat16", "bfloat16, wide", "no oneDNN"])
+@pytest.mark.parametrize("kind", ["submanifold", "strided", "inverse"])
+def test_other_arithmetic_gives_nearly_the_same(voxels, way, kind, monkeypatch):
+    conv = {
+        "submanifold": SubmanifoldConv(8, 6),
+        "strided": StridedConv(8, (2, 2, 1)),
+        "inverse": InverseConv(8, (2, 2, 1)),
+    }[kind]
+    rows = len(voxels.strided((2, 2, 1))[0] if kind == "inverse" else voxels)
+    x = torch.randn(rows, 8).requires_grad_()
 
     def run():
-        out = conv(x, voxels)
+        out = conv(x, voxels)[0] if kind == "strided" else conv(x, voxels)
         return out, *torch.autograd.grad(out.square().sum(), [x, conv.weight])
 
-    exact = run()
-    monkeypatch.setattr(products, "ONE_DNN", False)
-    with Backend(dtype=torch.bfloat16 if way == "bfloat16" else torch.float32).active():
+    exact, half = run(), "bfloat16" in way
+    monkeypatch.setattr("lidarkd_edu.sparse.dense.ONE_DNN", False)
+    monkeypatch.setattr(products, "NARROW", 4 if "wide" in way else 8)
+    with Backend(dtype=torch.bfloat16 if half else torch.float32).active():
         for a, b in zip(run(), exact, strict=True):
             error = (a - b).norm() / b.norm()
-            assert 1e-4 < error < 1e-2 if way == "bfloat16" else error < 1e-6
+            assert 1e-4 < error < 1e-2 if half else error < 1e-6
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("rows", [0, 1, 77])
+def test_linear_equals_torchs(rows, bias):
+    layer, x = Linear(5, 3, bias), torch.randn(5, rows).T.requires_grad_()
+    expected = F.linear(x, layer.weight, layer.bias)
+    assert_same_with_gradients(layer(x), expected, [x, *layer.parameters()])
 
 
 @pytest.mark.parametrize("kernel", KERNELS[:-1])

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lidarkd_edu.batch import Batch
 from lidarkd_edu.branches.chunks import in_chunks
 from lidarkd_edu.config import GridConfig
+from lidarkd_edu.sparse.dense import Linear
 from lidarkd_edu.sparse.norm import BatchNorm
 from lidarkd_edu.sparse.segments import segment_max
 from lidarkd_edu.sparse.voxels import Voxels
@@ -51,9 +52,9 @@ class PointNetwork(nn.Module):
         super().__init__()
         layers: list[nn.Module] = [BatchNorm(9)]
         for in_width, out_width in [(9, 64), (64, 128), (128, 256)]:
-            layers += [nn.Linear(in_width, out_width), BatchNorm(out_width), nn.ReLU(inplace=True)]
-        self.mlp = nn.Sequential(*layers, nn.Linear(256, 256))
-        self.compress = nn.Sequential(nn.Linear(256, self.width), nn.ReLU())
+            layers += [Linear(in_width, out_width), BatchNorm(out_width), nn.ReLU(inplace=True)]
+        self.mlp = nn.Sequential(*layers, Linear(256, 256))
+        self.compress = nn.Sequential(Linear(256, self.width), nn.ReLU())
 
     def forward(self, points: Tensor, part: Partition) -> Tensor:
         """Points (N, 4) -> voxel features (V, 16)."""

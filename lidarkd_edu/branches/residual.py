@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from lidarkd_edu.branches.voxel import A, B, Scale
 from lidarkd_edu.sparse.conv import SubmanifoldConv
+from lidarkd_edu.sparse.dense import Linear
 from lidarkd_edu.sparse.norm import BatchNorm
 from lidarkd_edu.sparse.segments import segment_mean
 from lidarkd_edu.sparse.voxels import Voxels
@@ -29,7 +30,7 @@ class ResidualBlocks(nn.Module):
 def project(in_width: int, out_width: int) -> nn.Sequential:
     """Change the width of each voxel's features."""
     return nn.Sequential(
-        nn.Linear(in_width, out_width, bias=False), BatchNorm(out_width), nn.ReLU(inplace=True)
+        Linear(in_width, out_width, bias=False), BatchNorm(out_width), nn.ReLU(inplace=True)
     )
 
 
@@ -56,6 +57,6 @@ class ResidualUNet(nn.Module):
             x = self.downs[level](x, voxels)
         for level in reversed(range(len(self.ups))):
             skip, voxels, parent = skips.pop()
-            x = self.ups[level](skip + self.narrow[level](x).index_select(0, parent), voxels)
+            x = self.ups[level](self.narrow[level](x).index_select(0, parent).add_(skip), voxels)
             scales.append((x, voxels))
         return scales[::-1]

@@ -4,14 +4,16 @@ Is this voxel on the ground? Is its column thin, or rough, or bright? Simple sum
 around it answer that from the first step, and none depends on the compass direction.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import floordiv, le
 
 import torch
 from torch import Tensor, nn
 
 from lidarkd_edu.branches.cylinders import Partition
 from lidarkd_edu.sparse.norm import BatchNorm
-from lidarkd_edu.sparse.voxels import Triple
+from lidarkd_edu.sparse.voxels import Triple, Voxels
 
 TALL = 2**16
 CONTEXTS: tuple[Triple, ...] = (
@@ -80,9 +82,7 @@ class CellStatistics(nn.Module):
         near_ground = (4 * (z + self.sensor_height)).tanh()  # Magnifies the height of a kerb.
         place = torch.stack([rho.log1p(), z.clamp(-10, 10), near_ground])
         features = [own.describe(), offset, place]
-        for stride in CONTEXTS:
-            cells, index = part.voxels.pooled(stride)
-            around = own.pooled(index, len(cells))
+        for around, index in _contexts(own, part.voxels):
             top, minus_bottom = _at(around.extent, index)
             # Logarithms make a kerb's few centimetres count as much as a tree's few metres.
             gaps = torch.stack([top - z, z + minus_bottom]).clamp_(min=0).add_(0.02).log_()
@@ -90,6 +90,19 @@ class CellStatistics(nn.Module):
             rise = (z - around.mean[2].index_select(0, index)).mul_(20)
             features += [_at(around.describe(), index), gaps, (rise / (1 + rise.abs()))[None]]
         return self.norm(torch.cat(features).T.contiguous())
+
+
+def _contexts(own: Summary, voxels: Voxels) -> Iterator[tuple[Summary, Tensor]]:
+    """Yield the summary of each of the CONTEXTS, and each voxel's cell in it (V,)."""
+    known: list[tuple[Triple, Voxels, Summary, Tensor | None]] = [((1, 1, 1), voxels, own, None)]
+    for stride in CONTEXTS:
+        # Merging the latest cells that nest in these costs a fraction of merging all voxels.
+        size, fine, summary, index = next(k for k in known if all(map(le, k[0], stride)))
+        i, j, k = map(floordiv, stride, size)
+        cells, parent = fine.pooled((i, j, k))
+        index = parent if index is None else parent.index_select(0, index)
+        known.insert(0, (stride, cells, summary.pooled(parent, len(cells)), index))
+        yield known[0][2], index
 
 
 def _at(x: Tensor, index: Tensor) -> Tensor:

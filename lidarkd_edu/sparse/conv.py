@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lidarkd_edu.sparse import spconv_engine
+from lidarkd_edu.sparse.dense import dense
 from lidarkd_edu.sparse.products import convolve
 from lidarkd_edu.sparse.voxels import Triple, Voxels
 
@@ -30,7 +31,7 @@ class SubmanifoldConv(nn.Module):
     def forward(self, x: Tensor, voxels: Voxels) -> Tensor:
         """(V, C_in) -> (V, C_out)."""
         if self.kernel == (1, 1, 1):
-            x = x @ self.weight[0]
+            x = dense(x, self.weight[0].T)
         elif spconv_engine.takes(voxels):
             x = spconv_engine.submanifold(x, self.weight, voxels, self.kernel)
         else:

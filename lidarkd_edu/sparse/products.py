@@ -6,18 +6,15 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.grad import conv2d_weight
 
 from lidarkd_edu.sparse.backend import active_backend
-from lidarkd_edu.sparse.voxels import Table
+from lidarkd_edu.sparse.dense import linear, linear_into, rounded, rows_at_once, summed_outer
+from lidarkd_edu.sparse.tables import BLOCK, Blocks, Table
 
-CPU_CHUNK, GPU_CHUNK = 2**20, 2**28
-"""How many gathered numbers to hold at once. On a CPU they should stay in its cache."""
-WIDE = 128
+WIDE = 16
 """From this many input channels, skipping empty neighbours saves a CPU more than it costs."""
-ROUND = 256
-"""oneDNN compiles code for each new shape, so row counts are rounded up to a multiple of this."""
-ONE_DNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
+NARROW, MOST_PRODUCTS = 96, 2**24
+"""Up to so many channels, and so many numbers over all taps, a CPU can hold all products."""
 
 
 def convolve(x: Tensor, weight: Tensor, table: Table) -> Tensor:
@@ -40,53 +37,46 @@ def by_table(x: Tensor, weight: Tensor, table: Table, out: Tensor) -> None:
 
 def by_pairs(x: Tensor, weight: Tensor, table: Table, out: Tensor) -> None:
     """One matrix product for each tap, over only the neighbours that exist."""
-    out.zero_()
-    for tap, (inputs, outputs) in zip(weight, table.pairs, strict=True):
-        # Rounding the list up costs less than leaving `linear` to round up the features.
-        inputs = F.pad(inputs, (0, -len(inputs) % ROUND), value=len(x) - 1)
-        for rows, neighbours in gather(x, inputs[:, None]):
-            targets = outputs[rows]
-            out.index_add_(0, targets, linear(neighbours, tap.T)[: len(targets)].to(out.dtype))
+    if table.centre is None:
+        out.zero_()
+    else:  # Each voxel reads itself, so there is nothing to gather, or to add to.
+        linear_into(out, x[: len(out)], weight[table.centre].T)
+    step = rows_at_once(x, min(x.shape[1], NARROW))  # Wide layers gain from fewer, longer products.
+    for tap, (inputs, outputs) in enumerate(table.pairs):
+        if tap != table.centre and len(inputs):
+            for reads, writes in zip(inputs.split(step), outputs.split(step), strict=True):
+                # Rounding the list up costs less than leaving `linear` to round up the features.
+                products = linear(x.index_select(0, rounded(reads)), weight[tap].T)
+                out.index_add_(0, writes, products[: len(writes)].to(out.dtype))
+
+
+def by_blocks(x: Tensor, weight: Tensor, blocks: Blocks) -> Tensor:
+    """Like `by_pairs`, with all taps in one stack of products. Returns (n_out, C_out).
+
+    In bfloat16 such a stack is fast, and a narrow layer would spend longer on the calls and sums.
+    """
+    products = x.new_empty(len(blocks.taps), BLOCK, weight.shape[2])
+    for some, neighbours in gather(x, blocks.inputs):
+        taps = weight.index_select(0, blocks.taps[some])
+        torch.bmm(neighbours.view(len(taps), BLOCK, -1), taps, out=products[some])
+    return F.embedding_bag(blocks.places, products.flatten(0, 1), mode="sum")
+
+
+def _gradient_by_blocks(x: Tensor, grad: Tensor, blocks: Blocks, out: Tensor) -> None:
+    """Add to the weight's gradient `out` what each pair links of x and of the outputs' `grad`."""
+    for some, neighbours in gather(x, blocks.inputs):
+        grads = grad.index_select(0, blocks.outputs[some].flatten())
+        a, b = (both.view(len(neighbours), BLOCK, -1) for both in (neighbours, grads))
+        out.index_add_(0, blocks.taps[some], (a.mT @ b).to(out.dtype))
 
 
 def gather(x: Tensor, index: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Yield x[index] in chunks: some rows of index (n, K), and their features (rows, K·C)."""
     width = index.shape[1] * x.shape[1]
-    step = max((CPU_CHUNK if x.is_cpu else GPU_CHUNK) // width // ROUND, 1) * ROUND
+    step = rows_at_once(x, width)
     for start in range(0, len(index), step):
         chunk = index[start : start + step]
         yield slice(start, start + len(chunk)), x.index_select(0, chunk.flatten()).view(-1, width)
-
-
-def linear(x: Tensor, weight: Tensor) -> Tensor:
-    """x (n, C_in) · weight (C_out, C_in)ᵀ."""
-    if not x.is_cpu:
-        return F.linear(x, weight)
-    if ONE_DNN and x.dtype == torch.float32:
-        # Torch would call MKL, which leaves half the speed of an AMD processor unused. The same
-        # product as a 1 x 1 convolution goes to oneDNN; with a dilation, on one thread too.
-        return F.conv2d(_as_image(x), weight[..., None, None], dilation=2)[0, :, 0].T[: len(x)]
-    return F.linear(_rounded(x), weight)[: len(x)]
-
-
-def summed_outer(a: Tensor, b: Tensor) -> Tensor:
-    """a (n, A)ᵀ · b (n, B), by the same detour as `linear`."""
-    if not a.is_cpu:
-        return a.T @ b
-    if ONE_DNN and a.dtype == torch.float32:
-        shape = a.shape[1], b.shape[1], 1, 1
-        return conv2d_weight(_as_image(b), shape, _as_image(a), dilation=2)[..., 0, 0]
-    return _rounded(a).T @ _rounded(b)
-
-
-def _rounded(x: Tensor) -> Tensor:
-    spare = -len(x) % ROUND
-    return F.pad(x, (0, 0, 0, spare)) if spare else x
-
-
-def _as_image(x: Tensor) -> Tensor:
-    """(n, C) -> (1, C, 1, ≥ n), with the channels still last in memory."""
-    return _rounded(x)[None, None].permute(0, 3, 1, 2)
 
 
 def _with_zero_row(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -101,22 +91,35 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, table: Table, dtype: torch.dtype) -> Tensor:
-        out = x.new_empty(len(table.rows), weight.shape[2])
-        x, weight = _with_zero_row(x, dtype), weight.to(dtype)
-        ctx.save_for_backward(x, weight)
-        ctx.table = table
-        (by_pairs if x.is_cpu and x.shape[1] >= WIDE else by_table)(x, weight, table, out)
+        out_dtype, (K, C_in, C_out) = x.dtype, weight.shape
+        skips, width = x.is_cpu and C_in >= WIDE, max(C_in, C_out)
+        small = width <= NARROW and table.n_out * K * width <= MOST_PRODUCTS
+        ctx.table, ctx.in_blocks = table, skips and small and dtype == torch.bfloat16
+        x = x.to(dtype) if skips and not ctx.in_blocks else _with_zero_row(x, dtype)
+        ctx.save_for_backward(x, weight := weight.to(dtype))
+        if ctx.in_blocks:
+            return by_blocks(x, weight, table.blocks).to(out_dtype)
+        out = x.new_empty(table.n_out, C_out, dtype=out_dtype)
+        (by_pairs if skips else by_table)(x, weight, table, out)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         x, weight = ctx.saved_tensors
         K, C_in, C_out = weight.shape
+        padded, sums = _with_zero_row(grad, x.dtype), torch.promote_types(grad.dtype, torch.float32)
+        # Each input collects the gradients of the outputs that read it.
+        if ctx.in_blocks:
+            grad_weight = grad.new_zeros(weight.shape, dtype=sums)
+            _gradient_by_blocks(x, padded, ctx.table.blocks, grad_weight)
+            grad_x = by_blocks(padded, weight.mT.contiguous(), ctx.table.blocks_backwards)
+            return grad_x, grad_weight, None, None
         flat = weight.transpose(0, 1).reshape(C_in, K * C_out)
-        grad_x = grad.new_empty(len(x) - 1, C_in)
-        grad_flat = grad.new_zeros(flat.shape, dtype=torch.promote_types(grad.dtype, torch.float32))
-        # Each input collects the gradients of the outputs that read it. One gather serves both.
-        for rows, grads in gather(_with_zero_row(grad, x.dtype), ctx.table.transposed.rows):
+        grad_x, grad_flat = (
+            grad.new_empty(ctx.table.n_in, C_in),
+            grad.new_zeros(flat.shape, dtype=sums),
+        )
+        for rows, grads in gather(padded, ctx.table.transposed.rows):  # One gather serves both.
             grad_x[rows] = linear(grads, flat)
             grad_flat += summed_outer(x[rows], grads)
         return grad_x, grad_flat.view(C_in, K, C_out).transpose(0, 1), None, None

@@ -1,43 +1,21 @@
 """Sets of occupied voxels, and the neighbour tables that say which voxel reads which."""
 
-from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from lidarkd_edu.sparse.tables import SymmetricTable, Table
 
 Triple = tuple[int, int, int]
 MAX_RADIUS = 2
 """The largest kernel is 5 x 5 x 5."""
 NO_KEY = 2**61
 """Above every key, and small enough to be added up three times."""
-
-
-@dataclass(frozen=True)
-class Table:
-    """For each output voxel and each of a kernel's K taps, the input voxel that it reads."""
-
-    rows: Tensor
-    """(n_out, K). The value `n_in` marks an empty neighbour."""
-    n_in: int
-
-    @cached_property
-    def transposed(self) -> "Table":
-        """The same links, followed backwards: for inverse convolutions, and for gradients."""
-        n_out, K = self.rows.shape
-        outputs = torch.arange(n_out, device=self.rows.device)[:, None].expand(-1, K)
-        rows = self.rows.new_full((self.n_in + 1, K), n_out).scatter_(0, self.rows, outputs)
-        return Table(rows[:-1], n_out)
-
-    @cached_property
-    def pairs(self) -> list[tuple[Tensor, Tensor]]:
-        """For each tap, the (inputs, outputs) that it links. Empty neighbours are left out."""
-        taps = self.rows.T.contiguous()
-        outputs = [(tap < self.n_in).nonzero()[:, 0] for tap in taps]
-        return [(tap[found], found) for tap, found in zip(taps, outputs, strict=True)]
 
 
 class Voxels:
@@ -117,25 +95,20 @@ class Voxels:
         return Table(place.masked_fill_(self.keys.take(place) != wanted, len(self)), len(self))
 
     def neighbours_by_walking(self, kernel: Triple) -> Table:
-        """The same table from a fifth of the searches."""
-        V, K, device = len(self), prod(kernel), self.keys.device
-        steps = _steps(kernel, self.shape)[: K // 2 + 1 : kernel[2]]
-
+        """The same table from a ninth of the searches. NumPy's are the faster on sorted keys."""
+        keys, pairs = np.append(self.keys.numpy(), NO_KEY), []
         # The cells of one vertical column have consecutive keys: search for the lowest, then walk.
-        wanted = torch.stack([self.keys + step for step in steps])
-        place = torch.searchsorted(self.keys, wanted)
-        keys = torch.cat([self.keys, self.keys.new_full((1,), NO_KEY)])
-        rows = self.keys.new_full((K, V + 1), V)
-        for k in range(kernel[2]):
-            found = keys.take(place) == wanted + k
-            rows[k : len(steps) * kernel[2] : kernel[2], :V] = place.where(found, V)
+        for tap, step in enumerate(_steps(kernel, self.shape)[: prod(kernel) // 2]):
+            wanted = keys[:-1] + step
+            if step == -1:  # The voxel just below can only be in the row before.
+                place = np.arange(-1, len(self) - 1)
+            elif tap % kernel[2] == 0:
+                place = keys.searchsorted(wanted)
+            found = keys.take(place) == wanted
+            outputs = np.flatnonzero(found)
+            pairs.append((torch.from_numpy(place.take(outputs)), torch.from_numpy(outputs)))
             place += found
-
-        # If a reads b through one tap, b reads a through the opposite one: half the search is free.
-        mirrored = rows.new_full((K // 2, V + 1), V)
-        mirrored.scatter_(1, rows[: K // 2, :V], torch.arange(V, device=device).expand(K // 2, -1))
-        rows[K // 2 + 1 :] = mirrored.flip(0)
-        return Table(rows[:, :V].T.contiguous(), V)
+        return SymmetricTable(pairs, len(self))
 
     def _find_outputs(self, stride: Triple) -> tuple["Voxels", Table]:
         shape, total_stride = self._grid(stride)

@@ -25,10 +25,14 @@ def orthogonalise(G: Tensor) -> Tensor:
     if G.shape[1] > G.shape[2]:
         return orthogonalise(G.mT).mT
     X = G / (G.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    for _ in range(5):
-        A = X @ X.mT
-        X = torch.baddbmm(X, torch.baddbmm(A, A, A, beta=-4.7750, alpha=2.0315), X, beta=3.4445)
-    return X
+    # Each step is X ← B X, with B a polynomial of A = X Xᵀ. These are small where X is long, so
+    # the steps are taken on A alone, and their product Q meets X once.
+    A, Q = X @ X.mT, None
+    for steps_left in reversed(range(5)):
+        B = torch.baddbmm(A, A, A, beta=-4.7750, alpha=2.0315)
+        B.diagonal(dim1=1, dim2=2).add_(3.4445)
+        Q, A = B if Q is None else B @ Q, B @ A @ B if steps_left else A
+    return Q @ X
 
 
 class Muon(Optimizer):
