@@ -103,9 +103,9 @@ def test_other_arithmetic_gives_nearly_the_same(voxels, way, kind, monkeypatch):
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("rows", [0, 1, 77])
 def test_linear_equals_torchs(rows, bias):
-    layer, x = Linear(5, 3, bias), torch.randn(5, rows).T.requires_grad_()
-    expected = F.linear(x, layer.weight, layer.bias)
-    assert_same_with_gradients(layer(x), expected, [x, *layer.parameters()])
+    layer, x = Linear(5, 3, bias), torch.randn(5, rows).T
+    with torch.no_grad():
+        assert_close(layer(x), F.linear(x, layer.weight, layer.bias))
 
 
 @pytest.mark.parametrize("kernel", KERNELS[:-1])

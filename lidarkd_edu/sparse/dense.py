@@ -4,15 +4,13 @@ In float32 torch calls MKL, which leaves half the speed of an AMD processor unus
 not, but it compiles code for each new shape. So lists are cut and filled up to a few lengths.
 """
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.grad import conv2d_weight
 
 ONE_DNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
-CPU_CHUNK, GPU_CHUNK = 2**18, 2**27
+CPU_CHUNK, GPU_CHUNK = 2**20, 2**27
 """How many numbers to work on at once. On a CPU they should stay in its cache."""
 
 
@@ -25,8 +23,9 @@ class Linear(nn.Linear):
 
 def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` for x (N, C_in) and weight (C_out, C_in)."""
-    if _for_one_dnn(x) and not torch.is_autocast_enabled("cpu"):
-        return _Dense.apply(x, weight, bias)
+    # With the gradients' many more shapes, oneDNN gains nothing.
+    if _for_one_dnn(x) and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")):
+        return linear_into(x.new_empty(len(x), len(weight)), x, weight, bias)
     return F.linear(x, weight, bias)
 
 
@@ -41,7 +40,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def linear_into(out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Fill out (N, C_out) with `linear`, chunk by chunk, and return it."""
-    step = rows_at_once(x, max(weight.shape))
+    step = rows_at_once(x, sum(weight.shape))
     for target, chunk in zip(out.split(step), x.split(step), strict=True):
         target.copy_(linear(chunk, weight, bias))
     return out
@@ -75,18 +74,3 @@ def _for_one_dnn(x: Tensor) -> bool:
 def _as_image(x: Tensor) -> Tensor:
     """(n, C) -> (1, C, 1, ≥ n), with the channels still last in memory."""
     return rounded(x)[None, None].permute(0, 3, 1, 2)
-
-
-class _Dense(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return linear_into(x.new_empty(len(x), len(weight)), x, weight, bias)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        x, weight = ctx.saved_tensors
-        step, grad = rows_at_once(x, max(weight.shape)), grad.contiguous()
-        grad_weight = torch.stack([*map(summed_outer, grad.split(step), x.split(step))]).sum(0)
-        grad_x = linear_into(x.new_empty(x.shape), grad, weight.T)
-        return grad_x, grad_weight, grad.sum(0) if ctx.needs_input_grad[2] else None

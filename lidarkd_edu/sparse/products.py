@@ -41,7 +41,7 @@ def by_pairs(x: Tensor, weight: Tensor, table: Table, out: Tensor) -> None:
         out.zero_()
     else:  # Each voxel reads itself, so there is nothing to gather, or to add to.
         linear_into(out, x[: len(out)], weight[table.centre].T)
-    step = rows_at_once(x, min(x.shape[1], NARROW))  # Wide layers gain from fewer, longer products.
+    step = rows_at_once(x, sum(weight.shape[1:]))
     for tap, (inputs, outputs) in enumerate(table.pairs):
         if tap != table.centre and len(inputs):
             for reads, writes in zip(inputs.split(step), outputs.split(step), strict=True):
