@@ -137,6 +137,8 @@ class LossConfig(Settings):
     lambda_s: NonNegativeFloat = 1.0
     lambda_fused: NonNegativeFloat = 1.0
     """The weights of the supervised loss of the student, image, sequence and fused heads."""
+    lambda_coarse: NonNegativeFloat | None = None
+    """Of the student's heads at coarser scales, which are never deployed. Unset, `lambda_v`."""
     alpha: NonNegativeFloat = 0.05
     """The weight of distillation. With 0, the teachers train but do not teach."""
     beta: NonNegativeFloat = 1.0
@@ -186,6 +188,11 @@ class TrainConfig(Settings):
     """In a step, each process adds up the gradients of `accumulate` batches of `batch_size`."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: PositiveFloat = 0.002
+    rate_scans: PositiveInt | None = None
+    """If set, that rate is for so many scans in a step, and grows with the root of their number."""
+    encoder_rate: PositiveFloat = 1.0
+    attention_rate: PositiveFloat = 1.0
+    """The shares of that rate for a pretrained image encoder, and for the sequence's blocks."""
     weight_decay: NonNegativeFloat = 0.01
     warmup: Fraction = 0.04
     """The share of the run over which the learning rate rises. Then it falls along a cosine."""
@@ -220,6 +227,11 @@ class TrainConfig(Settings):
 
     def scans_per_step(self, n_processes: int) -> int:
         return self.batch_size * self.accumulate * n_processes
+
+    def peak_rate(self, n_processes: int) -> float:
+        """The learning rate after the warm-up. AdamW's noise stays alike if it follows the root."""
+        scans = self.scans_per_step(n_processes)
+        return self.learning_rate * (scans / (self.rate_scans or scans)) ** 0.5
 
     def total_steps(self, n_frames: int, n_processes: int) -> int:
         """The length of a run that is not measured in minutes."""

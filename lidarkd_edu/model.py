@@ -45,6 +45,8 @@ class LidarKD(nn.Module):
         self.config, self.curves, scales = config, curves or FOUR_CURVES, config.fusion.scales
         self.student = Student(Blueprint.of(config), trunk)
         self.coarse_heads = nn.ModuleList(self.student.new_head(s) for s in range(1, scales))
+        finest, coarse = config.loss.lambda_v, config.loss.lambda_coarse
+        self.lambda_v = [finest] + [finest if coarse is None else coarse] * (scales - 1)
 
         self.teachers: dict[str, ImageBranch | SequenceBranch] = {}
         if config.uses_image:
@@ -65,6 +67,17 @@ class LidarKD(nn.Module):
             for s in range(scales if self.teachers else 0)
         )
 
+    def rate_shares(self) -> dict[Tensor, float]:
+        """The weights that learn at a share of the learning rate, as their authors trained them."""
+        config = self.config
+        parts: list[tuple[nn.Module, float]] = []
+        if config.uses_image and config.image.pretrained:
+            parts += [(self.image.encoder, config.train.encoder_rate)]
+        if config.uses_sequence:
+            blocks = [self.sequence.encoder, self.sequence.decoder]
+            parts += [(stages, config.train.attention_rate) for stages in blocks]
+        return {weight: share for part, share in parts for weight in part.parameters()}
+
     def forward(self, batch: Batch) -> list[tuple[Head, list[Head]]]:
         """Return the student's head and the teachers' heads at each scale, finest first."""
         # The student extracts F_v and predicts from it alone. This is all that runs after training.
@@ -74,7 +87,7 @@ class LidarKD(nn.Module):
             features, voxels = scales[s]
             voxel = voxels.containing(scales[0][1])[finest_voxel]
             G_v = majority(batch.labels, voxel, len(voxels), len(self.config.classes))
-            students.append(Head("student", head(features, voxels), G_v, self.config.loss.lambda_v))
+            students.append(Head("student", head(features, voxels), G_v, self.lambda_v[s]))
             F_v.append(features)
             voxel_of_point.append(voxel)
         if not self.teachers:

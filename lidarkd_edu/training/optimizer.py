@@ -1,7 +1,7 @@
 """How the weights move: the optimisers, the learning rate's schedule, and weight averaging."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from math import cos, pi
 from typing import Any
 
@@ -70,21 +70,36 @@ class Muon(Optimizer):
 
 
 def new_optimizers(
-    model: nn.Module, student_trunk: nn.Module, config: TrainConfig
+    model: nn.Module,
+    student_trunk: nn.Module,
+    config: TrainConfig,
+    shares: Mapping[Tensor, float] | None = None,
 ) -> list[Optimizer]:
-    """AdamW, except that with Muon chosen the matrices of the student's trunk use that."""
+    """AdamW, except that with Muon chosen the matrices of the student's trunk use that.
+
+    The weights in `shares` are grouped by their share of the learning rate, for `set_rate`.
+    """
     matrices = {p for p in student_trunk.parameters() if config.optimizer == "muon" and p.dim() > 1}
     weights = [p for p in model.parameters() if p.requires_grad]
-    rest = [p for p in weights if p not in matrices]
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in rest if p.dim() > 1]},
-        {"params": [p for p in rest if p.dim() <= 1], "weight_decay": 0.0},
-    ]
+    rest = {p: (shares or {}).get(p, 1.0) for p in weights if p not in matrices}
+    groups: list[dict[str, Any]] = []
+    for share in dict.fromkeys(rest.values()):
+        own = [p for p in rest if rest[p] == share]
+        groups += [
+            {"params": [p for p in own if p.dim() > 1], "share": share},
+            {"params": [p for p in own if p.dim() <= 1], "share": share, "weight_decay": 0.0},
+        ]
     rate, decay = config.learning_rate, config.weight_decay
     optimizers: list[Optimizer] = [AdamW(groups, rate, weight_decay=decay, fused=True)]
     if matrices:
         optimizers.append(Muon([p for p in weights if p in matrices], rate, decay))
     return optimizers
+
+
+def set_rate(optimizer: Optimizer, rate: float) -> None:
+    """Give each group of weights its share of the learning rate."""
+    for group in optimizer.param_groups:
+        group["lr"] = rate * group.get("share", 1.0)
 
 
 def float_state(network: nn.Module) -> list[Tensor]:

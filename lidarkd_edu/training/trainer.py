@@ -14,7 +14,13 @@ from lidarkd_edu.model import LidarKD
 from lidarkd_edu.sparse.backend import Backend
 from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.support.errors import is_out_of_memory
-from lidarkd_edu.training.optimizer import float_state, new_optimizers, schedule, update_average
+from lidarkd_edu.training.optimizer import (
+    float_state,
+    new_optimizers,
+    schedule,
+    set_rate,
+    update_average,
+)
 from lidarkd_edu.training.stopping import OUT_OF_MEMORY
 from lidarkd_edu.training.synced_norm import NormSynchronizer
 
@@ -68,7 +74,9 @@ class Trainer:
         self.average = deepcopy(model.student).eval()
         synced = self.group.size > 1 and self.group.device.type in SYNC_NORMS_ON
         self.synchronizer = NormSynchronizer(model.student) if synced else None
-        self.optimizers = new_optimizers(model, model.student.unet, self.config)
+        self.optimizers = new_optimizers(
+            model, model.student.unet, self.config, model.rate_shares()
+        )
         self.weights = [p for p in model.parameters() if p.requires_grad]
         self.statistics = [b.view(-1) for b in model.buffers() if b.is_floating_point()]
         self.counters = [b.view(-1) for b in model.buffers() if not b.is_floating_point()]
@@ -96,11 +104,10 @@ class Trainer:
                     for buffer, old in zip(buffers, flat.split([*map(len, buffers)]), strict=True):
                         buffer.copy_(old)
         self.steps += 1
-        rate = self.config.learning_rate * schedule(progress, self.config.warmup)
+        rate = self.config.peak_rate(self.group.size) * schedule(progress, self.config.warmup)
         if self.updating:
             for optimizer in self.optimizers:
-                for settings in optimizer.param_groups:
-                    settings["lr"] = rate
+                set_rate(optimizer, rate)
                 optimizer.step()
             update_average(*self.averaged, self.config.average * self.steps)
         else:
