@@ -186,6 +186,8 @@ class TrainConfig(Settings):
     batch_size: PositiveInt = 2
     accumulate: PositiveInt = 1
     """In a step, each process adds up the gradients of `accumulate` batches of `batch_size`."""
+    sync_norms: bool = True
+    """Whether several GPUs normalise by all their scans together, at two messages a norm."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: PositiveFloat = 0.002
     rate_scans: PositiveInt | None = None

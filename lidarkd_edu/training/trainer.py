@@ -72,7 +72,8 @@ class Trainer:
             group or ProcessGroup(model.student.head.weight.device),
         )
         self.average = deepcopy(model.student).eval()
-        synced = self.group.size > 1 and self.group.device.type in SYNC_NORMS_ON
+        several = self.group.size > 1 and self.group.device.type in SYNC_NORMS_ON
+        synced = several and self.config.sync_norms
         self.synchronizer = NormSynchronizer(model.student) if synced else None
         self.optimizers = new_optimizers(
             model, model.student.unet, self.config, model.rate_shares()
