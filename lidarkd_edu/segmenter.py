@@ -15,7 +15,7 @@ from torch import Tensor
 from lidarkd_edu.batch import Batch
 from lidarkd_edu.classes import Classes
 from lidarkd_edu.data.classes import UNLABELED, to_raw_ids
-from lidarkd_edu.data.formats.points import check_count, from_columns
+from lidarkd_edu.data.formats.points import check_count, from_columns, from_records
 from lidarkd_edu.data.preparation import prepare_scan
 from lidarkd_edu.data.sweep import check_sweep
 from lidarkd_edu.runtime import Runtime, choose_device
@@ -37,6 +37,8 @@ class Segmentation:
     """(N,) uint32: raw ids, as in a label file. 0 where the student cannot know."""
     indices: np.ndarray
     """(N,): places in `Segmenter.classes`. -1 where the student cannot know."""
+    confidence: np.ndarray
+    """(N,) float32: the probability that the student gives its label. 0 where it cannot know."""
 
 
 class Segmenter:
@@ -87,28 +89,33 @@ class Segmenter:
         return self.student.blueprint.classes
 
     @torch.inference_mode()
-    def __call__(self, points: np.ndarray | Tensor) -> Segmentation:
-        """Label points (N, 4): x, y and z (up) in metres, then intensity in any unit, if any."""
+    def __call__(self, points: np.ndarray | Tensor, source: object = "The cloud") -> Segmentation:
+        """Label points (N, 4): x, y and z (up) in metres, then intensity in any unit, if any.
+
+        A structured array, as ROS and PCD readers return it, is read by the names of its fields.
+        An organised one (H, W) gets its H * W answers row by row. An error names the `source`.
+        """
         points = _as_scan(points)
-        lie, blueprint = check_sweep(points.numpy()), self.student.blueprint
+        lie, blueprint = check_sweep(points.numpy(), source), self.student.blueprint
         with self._running():
             scan = prepare_scan(
                 points.to(self.device), blueprint.preparation, blueprint.student.grid, lie
             )
             if len(scan.points):
                 with self.backend.active():
-                    best = self._decide(scan.points) if self.votes == 1 else self._vote(scan.points)
-                best = F.pad(best, (1, 0), value=UNLABELED)  # For row -1.
-                indices = best.index_select(0, scan.row + 1).cpu().numpy()
+                    best, sure = (self._decide if self.votes == 1 else self._vote)(scan.points)
+                row = scan.row + 1  # The padding answers for row -1.
+                indices = F.pad(best, (1, 0), value=UNLABELED).index_select(0, row).cpu().numpy()
+                confidence = F.pad(sure, (1, 0)).index_select(0, row).cpu().numpy()
             else:
-                indices = np.full(len(points), UNLABELED)
+                indices, confidence = np.full(len(points), UNLABELED), np.zeros(len(points), "f4")
         if (indices == NOT_FINITE).any():
             raise LidarKDError(
                 "The student's scores are NaN or infinite, so it gives no labels. In half "
                 "precision they may have overflowed: try --precision float32. Otherwise its "
                 "weights are damaged or its training diverged: copy or train it again."
             )
-        return Segmentation(to_raw_ids(indices, self.classes), indices)
+        return Segmentation(to_raw_ids(indices, self.classes), indices, confidence)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -122,12 +129,13 @@ class Segmenter:
             for module in learning:
                 module.training = True
 
-    def _decide(self, points: Tensor) -> Tensor:
-        """Prepared points (N, 4) -> class indices (N,)."""
+    def _decide(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Prepared points (N, 4) -> class indices (N,), and their probabilities (N,)."""
         logits, voxel = self.student(Batch.of_points(points))
-        return _best(logits).index_select(0, voxel)
+        confidence = logits.float().softmax(1).amax(1)
+        return _best(logits).index_select(0, voxel), confidence.index_select(0, voxel)
 
-    def _vote(self, points: Tensor) -> Tensor:
+    def _vote(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Like `_decide`. Each copy falls differently into the voxels, and errs differently."""
         x, y, z, intensity = points.T
         P = points.new_zeros(len(points), len(self.classes))
@@ -137,7 +145,7 @@ class Segmenter:
             logits, voxel = self.student(Batch.of_points(torch.stack([*turned, z, intensity]).T))
             # Softmax alone would hide a logit of -inf. Times 0, that is NaN.
             P += logits.float().softmax(1).add_(logits * 0).index_select(0, voxel)
-        return _best(P)
+        return _best(P), P.amax(1) / self.votes
 
 
 def _best(scores: Tensor) -> Tensor:
@@ -150,6 +158,9 @@ def _as_scan(points: np.ndarray | Tensor) -> Tensor:
     """Return a float32 tensor (N, 4)."""
     if not isinstance(points, Tensor):
         points = np.asarray(points)
+        if points.dtype.names:
+            check_count(points.size, "The cloud")
+            points = from_records(points, "The cloud")
     if points.ndim != 2 or points.shape[1] not in (3, 4):
         raise LidarKDError(
             f"The points have shape {tuple(points.shape)}. "

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from lidarkd_edu.classes import Classes
+from lidarkd_edu.classes import SEMANTIC_KITTI, Classes
 from lidarkd_edu.data.classes import to_indices, unmapped_ids
 from lidarkd_edu.data.formats.arrays import read_bin, read_npy
+from lidarkd_edu.data.formats.corrections import CLOUDS, carry_over, read_label_field
 from lidarkd_edu.data.formats.labels import decode_labels, starts_as_uint32
 from lidarkd_edu.data.formats.ply import read_ply
 from lidarkd_edu.data.formats.points import MAX_BYTES, check_count
@@ -27,6 +28,13 @@ def read_scan(path: Path | str, columns: int | None = None) -> np.ndarray:
     `columns` states how many values a point has in a .bin or .npy, if that cannot be told.
     """
     path = Path(path).expanduser()
+    points = read_points(path, columns)
+    check_sweep(points, path)
+    return points
+
+
+def read_points(path: Path, columns: int | None = None) -> np.ndarray:
+    """Like `read_scan`, for any cloud, such as a part of a sweep."""
     suffix = path.suffix.lower()
     if not path.is_file():
         raise LidarKDError(f"{path} does not exist or is not a file. Give {KINDS}.")
@@ -49,31 +57,49 @@ def read_scan(path: Path | str, columns: int | None = None) -> np.ndarray:
         points = (read_bin if suffix == ".bin" else read_npy)(path, columns)
     if not len(points):
         raise LidarKDError(f"{path} holds no points. Export it again, or leave it out.")
-    check_sweep(points, path)
     return points
 
 
 def check_labels(path: Path, scan: Path, n_points: int | None = None) -> None:
-    """Make sure that a label file holds one id for each point of its scan."""
-    n_points = _count_points(path, scan, n_points)
-    if not starts_as_uint32(path, n_points):
+    """Make sure that a file of labels is sound, and belongs to its scan."""
+    kind = _label_kind(path)
+    if kind == ".json":  # Whether its names are classes depends on the student.
+        from lidarkd_edu.data.formats.labelme import read_marks
+
+        read_marks(path)
+    elif kind in CLOUDS:
+        read_labels(path, scan)
+    elif not starts_as_uint32(path, n_points := _count_points(path, scan, n_points)):
         decode_labels(path, scan, n_points)
 
 
-def read_labels(path: Path, scan: Path, n_points: int | None = None) -> np.ndarray:
+def read_labels(
+    path: Path, scan: Path, n_points: int | None = None, classes: Classes = SEMANTIC_KITTI
+) -> np.ndarray:
     """Return each point's uint32, shape (N,): its raw id, under 16 bits of instance number.
 
-    The file may hold them as another type of number, as text, or as a .npy.
+    The file may hold them as another type of number, as text, as a .npy, or in a field of a PLY
+    or PCD. Or it is labelme's, with marks on the scan's photograph that name some of `classes`.
     """
-    return decode_labels(path, scan, _count_points(path, scan, n_points))
+    kind = _label_kind(path)
+    if kind == ".json":
+        from lidarkd_edu.data.marks import read_marked  # It needs the camera, and torch.
+
+        return read_marked(path, scan, classes)
+    if kind not in CLOUDS:
+        return decode_labels(path, scan, _count_points(path, scan, n_points))
+    xyz, labels = read_points(path)[:, :3], read_label_field(path)
+    return labels if path == scan else carry_over(labels, xyz, read_scan(scan)[:, :3], path)
+
+
+def _label_kind(path: Path) -> str:
+    if not path.is_file():
+        raise LidarKDError(f"{path} does not exist or is not a file. Give the scan's .label file.")
+    return path.suffix.lower()
 
 
 def _count_points(labels: Path, scan: Path, n_points: int | None) -> int:
     """The number of points that a label file must have."""
-    if not labels.is_file():
-        raise LidarKDError(
-            f"{labels} does not exist or is not a file. Give the scan's .label file."
-        )
     if n_points is None:
         # Sizes settle it for a sound KITTI frame, so that 20,000 of those need not be read.
         n_points, rest = divmod(scan.stat().st_size, POINT_BYTES)
@@ -88,7 +114,7 @@ def read_indices(
     path: Path, scan: Path, classes: Classes, n_points: int | None = None
 ) -> tuple[np.ndarray, set[int]]:
     """Return each point's class index (N,), and the raw ids in the file that no class has."""
-    raw = read_labels(path, scan, n_points)
+    raw = read_labels(path, scan, n_points, classes)
     indices = to_indices(raw, classes)
     unmapped = unmapped_ids(raw, indices, classes)
     if unmapped.difference(IGNORE_MARKS) and _counts_the_classes(raw, classes):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from lidarkd_edu.data.calibration import RAW_FILES
+from lidarkd_edu.data.formats.corrections import has_label_field
 from lidarkd_edu.data.scan_files import SUFFIXES, check_labels
 from lidarkd_edu.support.choices import Split
 from lidarkd_edu.support.errors import LidarKDError
@@ -24,6 +25,11 @@ LAYOUTS = (
     "a tree (sequences/00/velodyne/000000.bin), a KITTI raw drive (velodyne_points/data/), "
     "the object benchmark's folder (velodyne/), or a folder that holds several of those"
 )
+COLOURED = ".labelled.ply"
+"""How the name of a prediction's PLY ends."""
+LABEL_SUFFIXES = (".label", ".LABEL", ".ply", ".pcd", COLOURED, ".labelled.pcd")
+TIMES = "scan_times.csv"
+"""Beside the scans or the labels that came from a recording."""
 MAX_RANGES = 20
 """For each sequence. Labelling every tenth scan leaves hundreds of gaps."""
 
@@ -49,7 +55,21 @@ class Frame:
 
     @property
     def labels(self) -> Path:
-        return self._find(self.sequence / "labels", ".label", ".LABEL")
+        """The first that exists: a file in labels/, marks, or the scan, if it has such a field.
+
+        With none of them, the .label that it lacks.
+        """
+        file = self._find(self.sequence / "labels", *LABEL_SUFFIXES)
+        if file.exists():
+            return file
+        if self.marks.exists():
+            return self.marks
+        return self.scan if has_label_field(self.scan) else file
+
+    @property
+    def marks(self) -> Path:
+        """Where labelme saves what was marked on the photograph."""
+        return self.image.with_suffix(".json")
 
     @property
     def image(self) -> Path:
@@ -85,12 +105,8 @@ class Frame:
 
     def _find(self, folder: Path, *suffixes: str) -> Path:
         """The first of these files that exists, or else the first."""
-        first = folder / (self.scan.stem + suffixes[0])
-        return (
-            first
-            if first.exists()
-            else next(filter(Path.exists, map(first.with_suffix, suffixes)), first)
-        )
+        files = (folder / (self.scan.stem + suffix) for suffix in suffixes)
+        return next(filter(Path.exists, files), folder / (self.scan.stem + suffixes[0]))
 
 
 def frame_of(scan: Path) -> Frame | None:
@@ -240,8 +256,9 @@ def require_frames(data: Path, sequences: Sequence[int] | None, need_labels: boo
         raise LidarKDError(f"{where} no scans {which}. Choose another split, or add {LAYOUT}.")
     if need_labels and not (frames := labelled(frames)):
         raise LidarKDError(
-            f"{where} scans but no labels {which}. Unpack data_odometry_labels.zip beside them. "
-            "The labels of the test split are not public."
+            f"{where} scans but no labels {which}. Mark points on the photographs with labelme. "
+            "For SemanticKITTI, unpack data_odometry_labels.zip beside them. The labels of its "
+            "test split are not public."
         )
     return frames
 

@@ -90,16 +90,21 @@ def climb(score: Score, start: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return place
 
 
+def rotation_of(w: float, axis: np.ndarray) -> np.ndarray:
+    """Return the matrix (3, 3) of a quaternion of any length: w, and x, y, z as `axis` (3,)."""
+    K = np.cross(np.eye(3), axis)
+    return np.eye(3) + 2 * (w * K + K @ K) / (w * w + axis @ axis or 1)
+
+
 def in_sensor_frame(points: np.ndarray, pose: np.ndarray, source: object) -> np.ndarray:
     """Undo a stated pose (7,) of points (N, 4), unless they are in their sensor's frame already.
 
     The pose is x, y, z and a quaternion w, x, y, z. Some tools state it and do not move the points.
     """
-    position, w, axis = pose[:3], pose[3], pose[4:]
-    if not (np.isfinite(pose).all() and (position.any() or axis.any())):
+    position = pose[:3]
+    if not (np.isfinite(pose).all() and (position.any() or pose[4:].any())):
         return points
-    K = np.cross(np.eye(3), axis)
-    rotation = np.eye(3) + 2 * (w * K + K @ K) / (pose[3:] @ pose[3:] or 1)
+    rotation = rotation_of(pose[3], pose[4:])
     stored = fair_sample(points)
     # A driver's zeros for "no return" may have been moved too, and then lie on the sensor.
     stored = stored[np.abs(stored - position).max(1) > 1e-3]

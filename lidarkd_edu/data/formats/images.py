@@ -19,7 +19,7 @@ def decode_image(path: Path) -> np.ndarray:
         deep = np.array(stored) if is_deep_grey else _dark_deep_colour(stored, path)
         image: Image.Image = stored
         if deep is not None:
-            image = Image.fromarray(_to_8_bits(deep))
+            image = Image.fromarray(to_8_bits(deep))
             image.getexif().update(stored.getexif())
         ImageOps.exif_transpose(image, in_place=True)
         return np.array(image if image.mode == "RGB" else image.convert("RGB"))
@@ -40,7 +40,7 @@ def _dark_deep_colour(image: Image.Image, path: Path) -> np.ndarray | None:
     return values[..., [0, 0, 0] if info["greyscale"] else [0, 1, 2]]
 
 
-def _to_8_bits(values: np.ndarray) -> np.ndarray:
+def to_8_bits(values: np.ndarray) -> np.ndarray:
     """Scale by the fewest bits that hold the brightest value."""
     if values.dtype.kind == "f" and values.max() <= 1:
         values = (255 * values).round()

@@ -58,7 +58,7 @@ def decode_labels(path: Path, scan: Path, n_points: int) -> np.ndarray:
             f"{path} is {kind} with {values.size:,} values, but {scan} has {n_points:,} points. "
             f"{FIX}"
         )
-    return _as_uint32(values.ravel(), kind, path)
+    return as_uint32(values.ravel(), kind, path)
 
 
 def _is_text(data: bytes) -> bool:
@@ -122,11 +122,12 @@ def _is_big_endian(data: bytes) -> bool:
     return bool(np.count_nonzero((big > 0) & (big < 256)) > np.count_nonzero(little) / 10)
 
 
-def _as_uint32(values: np.ndarray, kind: str, path: Path) -> np.ndarray:
+def as_uint32(values: np.ndarray, kind: str, path: Path, fix: str = FIX) -> np.ndarray:
+    """Turn numbers (N,) of any type into labels, unless one of them can be none."""
     if values.dtype == np.uint32:
         return values.copy()
     if values.dtype.kind not in "biuf":
-        raise LidarKDError(f"{path} is {kind} of {values.dtype}, not of numbers. {FIX}")
+        raise LidarKDError(f"{path} is {kind} of {values.dtype}, not of numbers. {fix}")
     # A float holds whole numbers exactly only so far. Beyond, instance bits have pushed out the id.
     exact = 2.0 ** (np.finfo(values.dtype).nmant + 1) if values.dtype.kind == "f" else np.inf
     with np.errstate(invalid="ignore"):
@@ -135,7 +136,7 @@ def _as_uint32(values: np.ndarray, kind: str, path: Path) -> np.ndarray:
     if wrong.any():
         value = values[wrong.argmax()]
         why = "too large to have kept its raw id" if value > exact else "no raw id"
-        raise LidarKDError(f"{path} is {kind} and holds {value}, which is {why}. {FIX}")
+        raise LidarKDError(f"{path} is {kind} and holds {value}, which is {why}. {fix}")
     return labels
 
 

@@ -44,13 +44,25 @@ class Field(NamedTuple):
 
 def read_pcd(path: Path) -> np.ndarray:
     """Read the points in their sensor's frame, if VIEWPOINT says where that is."""
+    fields = pcd_fields(path)
+    if not any(map(len, fields.values())) or np.array_equal(
+        pose := read_viewpoint(path), NO_VIEWPOINT
+    ):
+        return from_fields(fields, path)
+    with reading(path, "PCD"):
+        # A map's coordinates need float64 until the sensor's place is taken from them.
+        return from_columns(in_sensor_frame(from_fields(fields, path, float), pose, path).T)
+
+
+def pcd_fields(path: Path) -> dict[str, np.ndarray]:
+    """Return each field (N,) as it is stored, by name."""
     with reading(path, "PCD"):
         header = read_header(path, "DATA")
         entries = _entries(header)
         fields, n = _fields(entries, path), _count(entries, path)
         check_count(n, path)
         if not n:
-            return np.zeros((0, 4), dtype=np.float32)
+            return dict.fromkeys("xyz", np.zeros(0))
         body, data = path.read_bytes()[header.size :], " ".join(entries["data"][:1])
         if data == "ascii":
             rows = text_rows(body)
@@ -67,12 +79,7 @@ def read_pcd(path: Path) -> np.ndarray:
             raise bad_header(path, f"DATA {data}, not ascii, binary or binary_compressed")
         # A field of several values is a descriptor or a gap, never a coordinate or an intensity.
         names = [f.name if f.n_values == 1 else GAP for f in fields for _ in range(f.n_values)]
-        by_name = dict(zip(names, columns, strict=True))
-        pose = read_viewpoint(path)
-        if np.array_equal(pose, NO_VIEWPOINT):
-            return from_fields(by_name, path)
-        # A map's coordinates need float64 until the sensor's place is taken from them.
-        return from_columns(in_sensor_frame(from_fields(by_name, path, float), pose, path).T)
+        return dict(zip(names, columns, strict=True))
 
 
 def read_viewpoint(path: Path) -> np.ndarray:

@@ -43,6 +43,11 @@ class Element(NamedTuple):
 
 def read_ply(path: Path) -> np.ndarray:
     """Read the vertices, and pass over all else."""
+    return from_fields(ply_fields(path), path)
+
+
+def ply_fields(path: Path) -> dict[str, np.ndarray]:
+    """Return each property (N,) of the vertices, by name."""
     with reading(path, "PLY"):
         header = read_header(path, "end_header")
         form = next((words[1] for words in header.lines if words[0] == "format"), "none")
@@ -54,9 +59,9 @@ def read_ply(path: Path) -> np.ndarray:
             raise bad_header(path, "no element vertex")
         check_count(elements[place].n_rows, path)
         if not elements[place].n_rows:
-            return np.zeros((0, 4), dtype=np.float32)
+            return dict.fromkeys("xyz", np.zeros(0))
         read = _text_fields if form == "ascii" else _binary_fields
-        return from_fields(read(path.read_bytes()[header.size :], elements, place, path), path)
+        return read(path.read_bytes()[header.size :], elements, place, path)
 
 
 def _elements(header: Header, byte_order: str, path: Path) -> list[Element]:
@@ -139,17 +144,27 @@ def _first_row(body: bytes, start: int, element: Element) -> np.dtype:
     return np.dtype(parts)
 
 
-def write_ply(path: Path, points: np.ndarray, labels: np.ndarray, classes: Classes) -> None:
-    """Write points (N, 4) in their classes' colours, with raw ids `labels` (N,) as a field."""
+def write_ply(
+    path: Path,
+    points: np.ndarray,
+    labels: np.ndarray,
+    classes: Classes,
+    confidence: np.ndarray | None = None,
+) -> None:
+    """Write points (N, 4) in their classes' colours, with raw ids and confidence (N,) as fields."""
     palette = np.zeros((0x10000, 3), dtype=np.uint8)
     for c in classes:
         palette[list(c.raw_ids)] = list(bytes.fromhex(c.colour[1:]))
-    names = ["x", "y", "z", "scalar_intensity", "scalar_label", "red", "green", "blue"]
-    columns = [*points.T.astype("<f4"), labels.astype("<f4"), *palette[labels].T]
+    names = ["x", "y", "z", "scalar_intensity", "scalar_label", "scalar_confidence"]
+    floats = [
+        values.astype("<f4") for values in (*points.T, labels, confidence) if values is not None
+    ]
     header = [
         "ply\nformat binary_little_endian 1.0",
         f"element vertex {len(points)}",
-        *(f"property {'float' if i < 5 else 'uchar'} {name}" for i, name in enumerate(names)),
+        *(f"property float {name}" for name in names[: len(floats)]),
+        *(f"property uchar {name}" for name in ("red", "green", "blue")),
         "end_header\n",
     ]
-    write_whole(path, "\n".join(header).encode() + np.rec.fromarrays(columns).tobytes())
+    rows = np.rec.fromarrays([*floats, *palette[labels].T])
+    write_whole(path, "\n".join(header).encode() + rows.tobytes())

@@ -69,12 +69,16 @@ def from_columns(
     return points
 
 
+def plain_name(field: str) -> str:
+    """CloudCompare puts "scalar_" before the names of its fields."""
+    return field.lower().replace("scalar_", "")
+
+
 def from_fields(
-    fields: Mapping[str, np.ndarray], path: Path, dtype: type = np.float32
+    fields: Mapping[str, np.ndarray], path: Path | str, dtype: type = np.float32
 ) -> np.ndarray:
     """Pick the columns by name, whatever their order, type and letter case."""
-    # CloudCompare puts "scalar_" before the names of its fields.
-    named = {name.lower().replace("scalar_", ""): values for name, values in fields.items()}
+    named = {plain_name(name): values for name, values in fields.items()}
     if not {"x", "y", "z"} <= named.keys():
         raise LidarKDError(f"{path} has the fields {list(fields)[:20]}. Export x, y and z.")
     xyz = [named[axis].ravel() for axis in "xyz"]
@@ -96,6 +100,6 @@ def _varies(values: np.ndarray) -> bool:
     return bool((values != values[:1]).any())
 
 
-def from_records(records: np.ndarray, path: Path) -> np.ndarray:
+def from_records(records: np.ndarray, path: Path | str) -> np.ndarray:
     """Like `from_fields`, for a structured array."""
     return from_fields({name: records[name] for name in records.dtype.names or ()}, path)

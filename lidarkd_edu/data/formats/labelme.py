@@ -1,0 +1,59 @@
+"""The JSON that labelme saves beside a photograph: points and areas, each named by a class."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, ValidationError
+
+from lidarkd_edu.support.errors import LidarKDError
+from lidarkd_edu.support.files import write_whole
+
+CORNERS = {"point": 1, "rectangle": 2, "circle": 2, "polygon": 3}
+"""The fewest points of each kind of shape. A circle's are its centre and one on its rim."""
+
+Coordinate = Annotated[float, Field(ge=-1e5, le=1e5)]
+
+
+class Shape(BaseModel, extra="allow", coerce_numbers_to_str=True):
+    """One mark. Keys that mean nothing here are kept, for whoever saves the file again."""
+
+    label: str
+    points: list[tuple[Coordinate, Coordinate]]
+    """Column and row, in pixels."""
+    shape_type: str = "polygon"
+
+
+class Marks(BaseModel, extra="allow"):
+    """All that was marked on one photograph. The names are labelme's."""
+
+    shapes: list[Shape]
+    imageWidth: int | None = None
+    imageHeight: int | None = None
+
+
+def read_marks(path: Path) -> Marks:
+    """Read a file, and make sure that each of its shapes can be used."""
+    try:
+        marks = Marks.model_validate(json.loads(path.read_bytes()))
+    except ValueError as error:
+        cause = str(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            cause = f"{'.'.join(map(str, first['loc'])) or 'all of it'}: {first['msg']}"
+        raise LidarKDError(
+            f"{path} is not labelme's JSON ({cause}). Save it again with labelme, or remove it."
+        ) from None
+    for number, shape in enumerate(marks.shapes, start=1):
+        if len(shape.points) < CORNERS.get(shape.shape_type, float("inf")):
+            raise LidarKDError(
+                f"{path} has a {shape.shape_type} with {len(shape.points)} of its points as shape "
+                f"{number}, '{shape.label}'. Draw it as a point, rectangle, circle or polygon."
+            )
+    return marks
+
+
+def write_marks(path: Path, marks: Marks, image: Path) -> None:
+    """Save the marks of the photograph `image`, which lies beside `path`, as labelme would."""
+    content = {"version": "5.0.0", "flags": {}, "imageData": None, **marks.model_dump()}
+    write_whole(path, json.dumps(content | {"imagePath": image.name}, indent=2).encode())
