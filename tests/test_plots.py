@@ -7,7 +7,7 @@ from PIL import Image
 
 from lidarkd_edu.classes import SEMANTIC_KITTI, SemanticClass
 from lidarkd_edu.plots import still, views
-from lidarkd_edu.plots.scene import scene_figure, write_page
+from lidarkd_edu.plots.scene import write_page
 from lidarkd_edu.plots.still import projection_figure, write_picture
 from lidarkd_edu.plots.views import RIGHT, WRONG, compose
 from lidarkd_edu.support.errors import LidarKDError
@@ -22,22 +22,25 @@ def cloud(n):
     return np.random.default_rng(0).normal(size=(n, 3)) * (20, 8, 1), np.full(n, 40, np.uint32)
 
 
+def colours(view):
+    return [view.palette[shade] for shade in view.shade]
+
+
 def where(image, colour):
     return np.argwhere(np.abs(image[..., :3] / 255 - to_rgb(colour)).max(axis=-1) < 0.01)
 
 
 def test_views_colour_by_class_and_errors_ignore_unlabeled_truth():
     truth, prediction, errors = compose(POINTS, PREDICTION, TRUTH, SEMANTIC_KITTI).views
-    assert list(truth.colour) == [CAR, ROAD, ROAD, views.NO_CLASS.colour]
-    assert list(prediction.colour) == [CAR, ROAD, CAR, CAR]
-    assert list(errors.colour) == [RIGHT, RIGHT, WRONG, ""]
+    assert colours(truth) == [CAR, ROAD, ROAD, views.NO_CLASS.colour]
+    assert colours(prediction) == [CAR, ROAD, CAR, CAR]
+    assert colours(errors) == [RIGHT, RIGHT, WRONG, ""]
     assert "33.3%" in errors.caption
 
 
 def test_without_truth_there_is_only_the_prediction():
     scene = compose(POINTS, PREDICTION, None, SEMANTIC_KITTI)
     assert [view.name for view in scene.views] == ["Prediction"]
-    assert not scene_figure(scene).layout.updatemenus
 
 
 def test_bad_points_are_left_out_and_do_not_shrink_the_scene():
@@ -56,7 +59,7 @@ def test_a_large_cloud_is_sampled_alike_each_time_and_keeps_its_labels(monkeypat
     labels[points[:, 0] > 0] = 10
     scene, again = (compose(points, labels, None, SEMANTIC_KITTI) for _ in range(2))
     np.testing.assert_array_equal(scene.xyz, again.xyz)
-    np.testing.assert_array_equal(scene.views[0].colour == CAR, scene.xyz[:, 0] > 0)
+    np.testing.assert_array_equal(np.array(colours(scene.views[0])) == CAR, scene.xyz[:, 0] > 0)
     write_page(tmp_path / "page.html", compose(points, labels, None, SEMANTIC_KITTI), "")
     assert b"100 of 1,000 points (a random sample)" in (tmp_path / "page.html").read_bytes()
 
@@ -66,25 +69,11 @@ def test_labels_of_another_scan_are_refused():
         compose(POINTS, PREDICTION, TRUTH[:3], SEMANTIC_KITTI)
 
 
-def test_each_button_shows_its_points_under_their_legend_entry():
-    figure = scene_figure(compose(POINTS, PREDICTION, TRUTH, SEMANTIC_KITTI))
-    legend = {trace.legendgroup: trace.name for trace in figure.data if trace.showlegend}
-    assert list(legend.values()) == ["car", "road", "unlabeled"]
-    frames = {frame.name: frame for frame in figure.frames}
-    shown = {}
-    for button in figure.layout.updatemenus[0].buttons:
-        for style, data in zip(figure.data, frames[button.args[0][0]].data, strict=True):
-            assert data.x.dtype == np.float32
-            if 3 in data.y:  # The road point that was taken for a car.
-                shown[button.label] = (legend[style.legendgroup], style.marker.color)
-    assert shown == {"Truth": ("road", ROAD), "Prediction": ("car", CAR), "Errors": ("road", WRONG)}
-
-
-def test_a_metre_is_as_long_on_every_axis():
-    scene = scene_figure(compose(*cloud(500), None, SEMANTIC_KITTI)).layout.scene
-    x, y, z = (np.ptp(scene[f"{axis}axis"].range) / scene.aspectratio[axis] for axis in "xyz")
-    assert scene.aspectmode == "manual"
-    assert (y, z) == pytest.approx((x, x))
+def test_clicks_are_never_sampled_away():
+    points, labels = cloud(5000)
+    truth = np.where(np.arange(5000) % 500, 0, 10)
+    truth_view = compose(points, labels, truth, SEMANTIC_KITTI, most=50).views[0]
+    assert colours(truth_view).count(CAR) == 10 and len(truth_view.shade) == 50
 
 
 def test_the_page_is_offline_and_users_text_stays_text(tmp_path):
@@ -95,8 +84,6 @@ def test_the_page_is_offline_and_users_text_stays_text(tmp_path):
     escaped = "&lt;/script&gt;&lt;b&gt;Straße&lt;/b&gt;"
     assert f"<h1>{escaped}</h1>" in page
     assert "<b>Stra" not in page
-    assert scene_figure(compose(POINTS, PREDICTION, None, classes)).data[0].name == escaped
-    assert "plotly.js v" in page
     assert not re.search(r"<script[^>]*\ssrc=", page)
 
 
@@ -105,7 +92,7 @@ def test_an_empty_cloud_is_drawn(tmp_path, truth):
     scene = compose(POINTS[:0], PREDICTION[:0], truth, SEMANTIC_KITTI)
     write_page(tmp_path / "page.html", scene, "Nothing")
     write_picture(tmp_path / "still.png", scene, "Nothing")
-    assert b"<p>0 points" in (tmp_path / "page.html").read_bytes()
+    assert b'"0 points"' in (tmp_path / "page.html").read_bytes()
     assert Image.open(tmp_path / "still.png").format == "PNG"
 
 

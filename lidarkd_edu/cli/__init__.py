@@ -10,6 +10,7 @@ import sys
 from typer import Typer
 
 from lidarkd_edu.cli.data import check, download, simulate
+from lidarkd_edu.cli.importing import import_
 from lidarkd_edu.cli.labelling import evaluate, predict, show, submit
 from lidarkd_edu.cli.training import ablate, demo, train
 from lidarkd_edu.support.errors import LidarKDError, is_out_of_memory
@@ -23,6 +24,7 @@ app = Typer(
 )
 for command in (demo, check, simulate, download, train, predict, evaluate, submit, show, ablate):
     app.command()(command)
+app.command("import")(import_)
 
 
 def main() -> None:

@@ -1,8 +1,10 @@
 """The commands that run a trained student."""
 
+import gc
 import json
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -14,6 +16,7 @@ from lidarkd_edu.cli.options import (
     Model,
     PrecisionOption,
     SegmentsOption,
+    Topic,
     Votes,
     path_argument,
     path_option,
@@ -22,18 +25,22 @@ from lidarkd_edu.support.choices import Split
 from lidarkd_edu.support.errors import LidarKDError
 from lidarkd_edu.support.files import Outputs
 
+if TYPE_CHECKING:
+    from lidarkd_edu.segmenter import Segmenter
+
+SCANS = "A .bin, .pcd, .ply or .npy scan, a folder, a tree, a KITTI drive or a ROS recording."
+
 
 def predict(
     source: Annotated[
         Path,
-        path_argument(
-            "A .bin, .pcd, .ply or .npy scan, a folder, a tree or a KITTI drive.", metavar="INPUT"
-        ),
+        path_argument(SCANS, metavar="INPUT"),
     ],
     out: Annotated[Path, path_option("Folder for the .label files.")],
     model: Model = None,
     split: Annotated[Split | None, Option(help="Part of a tree.", show_default="all")] = None,
     ply: Annotated[bool, Option("--ply", help="Also write coloured .labelled.ply files.")] = False,
+    topic: Topic = None,
     columns: Columns = None,
     votes: Votes = 1,
     device: Device = None,
@@ -42,19 +49,27 @@ def predict(
     precision: PrecisionOption = "auto",
 ) -> None:
     """Label scans: one raw id for each point, in input order."""
-    from lidarkd_edu.cli.prediction import prediction_targets, write_predictions
-    from lidarkd_edu.data.scan_files import read_scan
+    from lidarkd_edu.cli.inputs import is_recording
+    from lidarkd_edu.cli.prediction import predict_files, predict_recording
     from lidarkd_edu.support.terminal import counted
 
-    targets = prediction_targets(source, out, split, ply)
-    if source.is_file():
-        read_scan(source, columns)  # A bad file is refused without waiting for torch.
+    load = partial(_load, model, device, engine, segments, precision, votes)
+    if is_recording(source, topic) and not split:
+        written = predict_recording(source, out, topic, ply, load)
+    else:
+        written = predict_files(source, out, split, columns, ply, load)
+    print(f"Wrote {counted(written, 'label file')} to {out}")
 
-    from lidarkd_edu.segmenter import Segmenter
 
-    segmenter = Segmenter.load(model, device, engine, segments, precision, votes)
-    write_predictions(segmenter, targets, out, columns, ply)
-    print(f"Wrote {counted(len(targets), 'label file')} to {out}")
+def _load(*options: Any) -> "Segmenter":
+    # Importing torch makes many objects and no garbage, and the collector would search them often.
+    gc.disable()
+    try:
+        from lidarkd_edu.segmenter import Segmenter
+    finally:
+        gc.freeze()
+        gc.enable()
+    return Segmenter.load(*options)
 
 
 def evaluate(
@@ -167,53 +182,45 @@ def submit(
 
 
 def show(
-    scan: Annotated[Path, path_argument("A .bin, .pcd, .ply or .npy scan.")],
+    source: Annotated[Path, path_argument(SCANS, metavar="INPUT")],
     out: Annotated[Path, path_option("The .html page. A still picture is put beside it.")],
     model: Model = None,
     labels: Annotated[
-        Path | None, path_option("The true labels.", show_default="those in the scan's tree")
+        Path | None, path_option("One scan's true labels.", show_default="those in its tree")
     ] = None,
+    topic: Topic = None,
+    frames: Annotated[
+        int, Option(min=1, max=500, help="Play at most so many scans, evenly spaced.")
+    ] = 100,
     columns: Columns = None,
     device: Device = None,
     engine: EngineOption = "auto",
 ) -> None:
-    """Draw a scan's truth, prediction and errors, and its points on its photograph, offline."""
-    from lidarkd_edu.data.camera import Shot
-    from lidarkd_edu.data.classes import describe_unmapped, to_raw_ids
-    from lidarkd_edu.data.scan_files import check_labels, read_indices, read_scan
-    from lidarkd_edu.data.tree import frame_of
-    from lidarkd_edu.support.terminal import say
+    """Draw a scan's truth, prediction, errors and confidence, or play many, in an offline page."""
+    from lidarkd_edu.cli.inputs import is_recording
+    from lidarkd_edu.cli.showing import draw_scan, play_folder, play_recording
+    from lidarkd_edu.plots.scene import write_page
+    from lidarkd_edu.plots.still import write_picture
 
     if out.suffix.lower() not in (".html", ".htm"):
         raise LidarKDError(f"{out} is not the name of a page. Give --out a name ending in .html.")
     outputs, preview = Outputs(out.parent), out.with_suffix(".preview.png")
     outputs.require_replaceable(out, preview)
-    points, frame, shot, truth = read_scan(scan, columns), frame_of(scan), None, None
-    if labels is None and frame and frame.labels.exists():
-        labels = frame.labels
-    if labels:
-        check_labels(labels, scan, len(points))  # A bad file is refused without waiting for torch.
-    if frame and frame.image.exists():
-        try:
-            shot = Shot.read(frame, points)
-        except LidarKDError as error:  # The scan can be drawn all the same.
-            say(f"The photograph is left out: {error}")
-    if frame and shot and (cause := shot.mismatch()):
-        say(f"{frame.calibration} does not fit {frame.image}: {cause}.")
-
-    from lidarkd_edu.plots.scene import write_page
-    from lidarkd_edu.plots.still import write_picture
-    from lidarkd_edu.plots.views import compose
-    from lidarkd_edu.segmenter import Segmenter
-
-    segmenter = Segmenter.load(model, device, engine)
-    if labels:
-        indices, unmapped = read_indices(labels, scan, segmenter.classes, len(points))
-        truth = to_raw_ids(indices, segmenter.classes)
-        say(describe_unmapped(unmapped), quiet=not unmapped)
-    scene = compose(points, segmenter(points).labels, truth, segmenter.classes, shot)
-    title = f"{out.stem}: {scan.name}"
-    with outputs.writing(preview) as still, outputs.writing(out) as page:
-        write_page(page, scene, title)
-        write_picture(still, scene, title)
-    print(f"Open {out} in a browser.")
+    load, recorded = partial(_load, model, device, engine), is_recording(source, topic)
+    if source.is_file() and not recorded:
+        scenes, faults = draw_scan(source, labels, columns, load)
+    elif labels:
+        raise LidarKDError(f"--labels is for one scan, and {source} is not one. Leave it out.")
+    elif recorded:
+        scenes, faults = play_recording(source, topic, frames, load)
+    else:
+        scenes, faults = play_folder(source, frames, columns, load)
+    if scenes:
+        title, names = f"{out.stem}: {source.absolute().name}", list(scenes)
+        middle = names[len(names) // 2]
+        with outputs.writing(preview) as still, outputs.writing(out) as page:
+            write_page(page, scenes, title)
+            write_picture(still, scenes[middle], title + f", {middle}" * (len(names) > 1))
+        print(f"Open {out} in a browser.")
+    if faults:
+        raise LidarKDError("\n".join(faults))

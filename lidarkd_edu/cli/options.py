@@ -41,6 +41,10 @@ PrecisionOption = Annotated[Precision, typer.Option(help="The arithmetic of the 
 Votes = Annotated[
     int, typer.Option(min=1, max=64, help="Let so many turned copies of each scan vote.")
 ]
+Topic = Annotated[
+    str | None,
+    typer.Option(help="A recording's topic of point clouds.", show_default="the only one"),
+]
 Columns = Annotated[
     int | None,
     typer.Option(

@@ -1,104 +1,124 @@
-"""Labelling the scans of a file, a folder, a tree or a drive."""
+"""Labelling the scans of a file, a folder, a tree, a drive or a recording."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lidarkd_edu.cli.inputs import WANTED, Load, Scan, loose_scans, opened
 from lidarkd_edu.data.formats.ply import write_ply
-from lidarkd_edu.data.scan_files import KINDS, SUFFIXES, read_scan, write_labels
+from lidarkd_edu.data.recordings import first_few
+from lidarkd_edu.data.scan_files import read_points, read_scan, write_labels
 from lidarkd_edu.data.tree import (
-    LAYOUTS,
+    COLOURED,
     SPLITS,
+    TIMES,
     Frame,
     frames_under,
     holds_a_tree,
     require_frames,
-    scans_in,
 )
 from lidarkd_edu.support.choices import Split
 from lidarkd_edu.support.errors import LidarKDError
 from lidarkd_edu.support.files import Outputs
 from lidarkd_edu.support.terminal import counted, progress_bar
 
-if TYPE_CHECKING:  # A wrong path is refused without waiting for torch.
+if TYPE_CHECKING:
     from lidarkd_edu.segmenter import Segmenter
 
-COLOURED = ".labelled.ply"
-UNREADABLE = (".las", ".laz", ".e57", ".pts", ".xyz")
-"""Point clouds too. In a folder they are named as faults, not passed over in silence."""
+
+def predict_files(
+    source: Path, out: Path, split: Split | None, columns: int | None, ply: bool, load: Load
+) -> int:
+    """Label the scans in `source`, and return how many they are."""
+    targets = _targets(source, out, split)
+    _require_own(out, targets.values(), ply)
+    if source.is_file():
+        read_scan(source, columns)
+    scans = (Scan(file.name, file, partial(read_points, file, columns)) for file in targets)
+    return _conclude(*_write(load(), scans, list(targets.values()), out, ply))
 
 
-def prediction_targets(
-    source: Path, out: Path, split: Split | None, ply: bool = False
-) -> dict[Path, Path]:
-    """Map each scan in `source` to its label file in `out`, if that folder may take them."""
-    wanted = f"{KINDS}, the folder that they are in, {LAYOUTS}"
-    if not source.exists():
-        raise LidarKDError(f"{source} does not exist. Give {wanted}.")
+def predict_recording(source: Path, out: Path, topic: str | None, ply: bool, load: Load) -> int:
+    """Like `predict_files`, for a recording, which is read as it is labelled."""
+    with opened(source, topic) as (recording, topic):
+        from lidarkd_edu.data.recordings.clouds import cloud_names, clouds, times_table
+
+        targets = [out / f"{name}.label" for name in cloud_names(recording, topic)]
+        _require_own(out, targets, ply)
+        Outputs(out).require_replaceable(out / TIMES)
+        times = []
+
+        def scans() -> Iterator[Scan]:
+            for cloud in clouds(recording, topic):
+                times.append((cloud.name, cloud.message.stamp, cloud.message.recorded))
+                yield Scan(cloud.name, cloud.source, cloud.points)
+
+        done, total, faults = _write(load(), scans(), targets, out, ply)
+        with Outputs(out).writing(out / TIMES) as draft:
+            draft.write_bytes(times_table(times))
+        return _conclude(done, total, first_few(faults) + recording.faults)
+
+
+def _targets(source: Path, out: Path, split: Split | None) -> dict[Path, Path]:
+    """Map each scan in `source` to its label file in `out`."""
     if split and holds_a_tree(source):
         frames = require_frames(source, SPLITS[split], need_labels=False)
         targets = _frame_targets(frames, source, out)
     elif split:
         raise LidarKDError(f"{source} is not a whole tree, so it has no splits. Leave out --split.")
-    elif scans := _loose_scans(source):
+    elif scans := loose_scans(source):
         targets = {scan: out / f"{name}.label" for scan, name in _distinct_names(scans).items()}
     else:
         targets = _frame_targets(frames_under(source.resolve()), source.resolve(), out)
     if not targets:
-        raise LidarKDError(f"{source} holds no scans. Give {wanted}.")
-
-    # A stranger's file suggests a folder of ground truth, and predictions must not mix with that.
-    outputs = Outputs(out)
-    files = [*targets.values(), *(t.with_suffix(COLOURED) for t in targets.values() if ply)]
-    outputs.require_replaceable(*(file for file in files if not outputs.wrote(file)))
+        raise LidarKDError(f"{source} holds no scans. Give {WANTED}.")
     return targets
 
 
-def write_predictions(
-    segmenter: "Segmenter",
-    targets: dict[Path, Path],
-    out: Path,
-    columns: int | None = None,
-    ply: bool = False,
-    quiet: bool = False,
-) -> None:
-    """Write each scan's label file under `out`.
+def _require_own(out: Path, targets: Iterable[Path], ply: bool) -> None:
+    """A stranger's file suggests a folder of ground truth, which predictions must stay out of."""
+    outputs = Outputs(out)
+    files = (t.with_suffix(suffix) for t in targets for suffix in [".label", *[COLOURED] * ply])
+    outputs.require_replaceable(*(file for file in files if not outputs.wrote(file)))
 
-    A bad scan, or a file that the user has corrected, costs only itself and is named at the end.
+
+def _write(
+    segmenter: "Segmenter", scans: Iterable[Scan], targets: list[Path], out: Path, ply: bool
+) -> tuple[int, int, list[str]]:
+    """Write each scan's label file. Returns how many were written, of how many, and the faults.
+
+    A bad scan, or a file that the user has corrected, costs only itself.
     """
-    outputs, faults = Outputs(out), []
-    with progress_bar("Predicting", quiet) as show:
-        for done, (scan, target) in enumerate(targets.items(), start=1):
+    outputs, faults, written = Outputs(out), [], 0
+    with progress_bar("Predicting", quiet=False) as show:
+        for done, (scan, target) in enumerate(zip(scans, targets, strict=False), start=1):
             try:
-                points = read_scan(scan, columns)
+                result = segmenter(points := scan.read(), scan.source)
             except (LidarKDError, OSError) as error:
                 faults.append(str(error))
                 continue
-            labels = segmenter(points).labels
             try:
                 with outputs.writing(target) as draft:
-                    write_labels(draft, labels)
+                    write_labels(draft, result.labels)
                 if ply:
                     with outputs.writing(target.with_suffix(COLOURED)) as draft:
-                        write_ply(draft, points, labels, segmenter.classes)
+                        write_ply(
+                            draft, points, result.labels, segmenter.classes, result.confidence
+                        )
+                written += 1
             except LidarKDError as error:  # A full disk, by contrast, ends the run.
                 faults.append(str(error))
             show(done / len(targets), f"scan {done} of {len(targets)}")
+    return written, len(targets), list(dict.fromkeys(faults))  # A bad student fails all alike.
+
+
+def _conclude(written: int, total: int, faults: list[str]) -> int:
     if faults:
-        summary = f"Labelled {len(targets) - len(faults)} of {counted(len(targets), 'scan')}, but:"
-        raise LidarKDError("\n".join([summary] * (len(targets) > 1) + faults))
-
-
-def _loose_scans(source: Path) -> list[Path]:
-    """The scans that lie in `source` itself, unless it has the layout of a dataset."""
-    if source.is_file():
-        return [source]
-    if holds_a_tree(source) or any((source / n).is_dir() for n in ("velodyne", "velodyne_points")):
-        return []
-    scans, outputs = scans_in(source, SUFFIXES + UNREADABLE), Outputs(source)
-    # The coloured copies that an earlier run put beside these scans are no new scans.
-    copies = {name + COLOURED for scan in scans for name in (scan.stem, scan.name)}
-    return [scan for scan in scans if not (scan.name in copies and outputs.wrote(scan))]
+        share = f"{written:,} of " * (written < total) + counted(total, "scan")
+        raise LidarKDError("\n".join([f"Labelled {share}, but:"] * (total > 1 or written) + faults))
+    return written
 
 
 def _frame_targets(frames: list[Frame], source: Path, out: Path) -> dict[Path, Path]:

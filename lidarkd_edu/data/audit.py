@@ -10,6 +10,7 @@ from lidarkd_edu.data.camera import camera_faults
 from lidarkd_edu.data.scan_files import POINT_BYTES, check_labels, read_image, read_scan
 from lidarkd_edu.data.tree import (
     SPLITS,
+    TIMES,
     Frame,
     name_ranges,
     sequences_folder,
@@ -50,7 +51,8 @@ def audit(data: Path) -> Audit:
     for frame in unlabelled_frames(data):
         sequences[frame.sequence].append(frame)
     in_tree = [s for s in sequences if root and s.name in NUMBERS and root.samefile(s.parent)]
-    official = {sequence: NUMBERS[sequence.name] for sequence in in_tree}
+    # A sequence from a recording has a number too, but lacks nothing of SemanticKITTI.
+    official = {s: NUMBERS[s.name] for s in in_tree if not (s / TIMES).exists()}
     if root and official:
         _hold_against_official(root, {n: sequences[s] for s, n in official.items()}, result)
     for sequence, frames in sequences.items():

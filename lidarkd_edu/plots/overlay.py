@@ -1,13 +1,17 @@
 """A scan's points on its photograph, where even a small error of calibration shows."""
 
+from pathlib import Path
+
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image
 
 from lidarkd_edu.data.calibration import project
 from lidarkd_edu.data.camera import Shot
+from lidarkd_edu.plots.views import ramp
+from lidarkd_edu.support.files import whole_file
 
 MAX_HEIGHT = 1000
+NEAR_TO_FAR = {0: "#e02000", 0.25: "#ffb000", 0.5: "#90ff30", 0.75: "#10d8d8", 1: "#3858e8"}
 
 
 def overlay(shot: Shot, width: int) -> tuple[Image.Image, Image.Image]:
@@ -28,8 +32,22 @@ def overlay(shot: Shot, width: int) -> tuple[Image.Image, Image.Image]:
     for i, j in np.ndindex(dot, dot):
         np.minimum.at(nearest, (rows + i, columns + j), rank / max(len(rank) - 1, 1))
     nearest = nearest[1 : h + 1, 1 : w + 1]
-    dots = colormaps["turbo_r"](0.1 + 0.8 * nearest, bytes=True) * np.isfinite(nearest)[..., None]
+    dots, covered = np.zeros((h, w, 4), np.uint8), np.isfinite(nearest)
+    dots[covered, :3], dots[covered, 3] = ramp(NEAR_TO_FAR, nearest[covered]), 255
     return Image.fromarray(shot.image).resize((w, h)), Image.fromarray(dots)
+
+
+def overlaid(shot: Shot, width: int) -> Image.Image:
+    """Like `overlay`, as one picture."""
+    photo, dots = overlay(shot, width)
+    photo.paste(dots, mask=dots)
+    return photo
+
+
+def write_overlay(out: Path, shot: Shot) -> None:
+    """Write that picture as a PNG."""
+    with whole_file(out) as file:
+        overlaid(shot, 1600).save(file, "png")
 
 
 def caption(shot: Shot) -> str:

@@ -1,114 +1,135 @@
-"""Still pictures, drawn by matplotlib with no display."""
+"""Still pictures, which need no display.
 
+A scene's is painted pixel by pixel: importing matplotlib would take longer than all of that.
+"""
+
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from textwrap import wrap
-from typing import Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.colors import to_rgb, to_rgba_array
-from matplotlib.figure import Figure
-from matplotlib.legend import Legend
-from matplotlib.patches import Patch
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from lidarkd_edu.classes import Classes, SemanticClass
-from lidarkd_edu.data.camera import Shot
-from lidarkd_edu.plots.overlay import caption, overlay
+from lidarkd_edu.plots.overlay import caption, overlaid
 from lidarkd_edu.plots.views import BACKGROUND, EYE, INK, NO_CLASS, Scene, View, flatten
 from lidarkd_edu.support.files import whole_file
 
-Place = Literal["upper center", "outside lower center"]
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-DPI = 100
 PANEL = 600
 """The side of one view, in pixels."""
+GAP, HEAD, LINE = 12, 78, 25
 
 
 def write_picture(out: Path, scene: Scene, title: str) -> None:
-    """Write the scene as a PNG, with its views side by side and any photograph below."""
-    width = PANEL if len(scene.views) > 1 else 2 * PANEL
-    columns = 10 if len(scene.views) > 1 else 7
-    # Laid out in pixels, so that each pixel of a panel is one pixel of the file.
-    gap, head, foot = 12, 78, 40 + 25 * -(-len(scene.legend) // columns)
-    size = np.array([len(scene.views) * (width + gap) + gap, head + PANEL + foot])
-    figure = Figure(dpi=DPI)
-    below = _add_photograph(figure, scene.shot, gap, size[0] - 2 * gap) if scene.shot else 0
-    size[1], foot = size[1] + below, foot + below
-    figure.set_size_inches(*size / DPI)
-    top = 1 - 28 / size[1]
-    title = title.encode(errors="replace").decode()  # A file's name need not be valid Unicode.
-    figure.text(gap / size[0], top, title, size=15, weight="bold", color=INK, parse_math=False)
-    figure.text(
-        1 - gap / size[0], (below + 6) / size[1], scene.note, size=10, color=INK, ha="right"
-    )
-    for number, view in enumerate(scene.views):
-        left = gap + number * (width + gap)
-        figure.figimage(_paint(scene, view, width), left, foot, origin="upper")
-        figure.text(left / size[0], (foot + PANEL + 9) / size[1], view.caption, size=13, color=INK)
-    legend = _add_legend(figure, list(scene.legend.values()), columns, "upper center")
-    legend.set_bbox_to_anchor((0.5, foot / size[1]))
+    """Write the scene as a PNG, with its first views side by side and any photograph below."""
+    views = scene.views[:3]
+    panel = PANEL if len(views) > 1 else 2 * PANEL
+    width = len(views) * (panel + GAP) + GAP
+    legend = _lay_out(list(scene.legend.values()), width)
+    foot = max((y for _, y, _ in legend), default=HEAD + PANEL) + 2 * LINE
+    photo = overlaid(scene.shot, width - 2 * GAP) if scene.shot else None
+    lines = wrap(caption(scene.shot), width // 10) if scene.shot else []
+    below = LINE * len(lines) + photo.height + GAP if photo else 0
+
+    draw = ImageDraw.Draw(picture := Image.new("RGB", (width, foot + below), "white"))
+    # A file's name need not be valid Unicode.
+    draw.text((GAP, GAP), title.encode(errors="replace").decode(), INK, _font(21, "-Bold"))
+    for number, view in enumerate(views):
+        left = GAP + number * (panel + GAP)
+        draw.text((left, HEAD - LINE), view.caption, INK, _font(18))
+        picture.paste(_paint(scene, view, panel), (left, HEAD))
+    for x, y, entry in legend:
+        draw.rectangle((x, y + 3, x + 13, y + 14), entry.colour, INK)
+        draw.text((x + 20, y), entry.name, INK, _font(14))
+    draw.text((width - GAP, foot - LINE), scene.note, INK, _font(14), anchor="ra")
+    for number, line in enumerate(lines):
+        draw.text((GAP, foot + LINE * number), line, INK, _font(18))
+    if photo:
+        picture.paste(photo, (GAP, foot + LINE * len(lines)))
     with whole_file(out) as file:
-        figure.savefig(file, format="png", dpi=DPI)
+        picture.save(file, "png", compress_level=1)
 
 
 def projection_figure(
     image: np.ndarray, pixels: np.ndarray, labels: np.ndarray, classes: Classes
-) -> Figure:
+) -> "Figure":
     """Draw points over an image (H, W, 3): pixels (M, 2) as row, column; class indices (M,)."""
+    from matplotlib.colors import to_rgba_array
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
+
     entries = (*classes, NO_CLASS)  # UNLABELED is -1, so it reads the last.
     present = [entries[i] for i in np.unique(labels % len(entries))]
     height = 10 * image.shape[0] / image.shape[1] + 0.2 + 0.25 * -(-len(present) // 6)
-    figure = Figure(figsize=(10, height), dpi=DPI, layout="constrained")
+    figure = Figure(figsize=(10, height), dpi=100, layout="constrained")
     axes = figure.add_subplot()
     axes.imshow(image)
     colours = to_rgba_array([c.colour for c in entries])[labels]
     axes.set_autoscale_on(False)
     axes.scatter(pixels[:, 1], pixels[:, 0], s=2400 / image.shape[1], c=colours, linewidths=0)
     axes.set_axis_off()
-    _add_legend(figure, present, 6, "outside lower center")
+    patches = [Patch(facecolor=c.colour, edgecolor=INK, linewidth=0.3) for c in present]
+    legend = figure.legend(
+        patches, ["class"] * len(present),
+        loc="outside lower center", ncols=6, frameon=False, handlelength=1,
+    )  # fmt: skip
+    # Named afterwards: matplotlib would hide a name that starts with "_", and read "$" as maths.
+    for text, entry in zip(legend.get_texts(), present, strict=True):
+        text.set(text=entry.name, parse_math=False, color=INK)
     return figure
 
 
-def _add_photograph(figure: Figure, shot: Shot, gap: int, width: int) -> int:
-    """Draw the overlay and its caption at the figure's foot. Returns their height in pixels."""
-    photo, dots = overlay(shot, width)
-    photo.paste(dots, mask=dots)
-    figure.figimage(np.asarray(photo), gap, gap, origin="upper")
-    lines = wrap(caption(shot), width // 10)
-    x, y = np.array([gap, gap + photo.height + 9]) / DPI
-    figure.text(x, y, "\n".join(lines), size=13, color=INK, transform=figure.dpi_scale_trans)
-    return 2 * gap + photo.height + 22 * len(lines)
+@cache
+def _font(size: int, style: str = "") -> ImageFont.FreeTypeFont:
+    """Matplotlib's, which has far more letters than Pillow's own."""
+    package = find_spec("matplotlib")
+    assert package and package.origin
+    fonts = Path(package.origin).with_name("mpl-data") / "fonts/ttf"
+    with (fonts / f"DejaVuSans{style}.ttf").open("rb") as file:
+        return ImageFont.truetype(file, size)
 
 
-def _paint(scene: Scene, view: View, width: int) -> np.ndarray:
-    """Draw a view as an image (PANEL, width, 3), in parallel projection at one scale.
+def _lay_out(entries: list[SemanticClass], width: int) -> list[tuple[int, int, SemanticClass]]:
+    """Place the legend's entries in lines under the panels."""
+    x, y, font, places = GAP, HEAD + PANEL + GAP, _font(14), []
+    for entry in entries:
+        length = 44 + int(font.getlength(entry.name))
+        if x + length > width and x > GAP:
+            x, y = GAP, y + LINE
+        places.append((x, y, entry))
+        x += length
+    return places
 
-    Painting pixels is many times faster than a scatter plot of 100,000 markers.
-    """
-    shown = view.colour != ""
-    xyz = scene.xyz[shown] - scene.centre
-    palette, colour = np.unique(view.colour[shown], return_inverse=True)
 
+def _paint(scene: Scene, view: View, width: int) -> Image.Image:
+    """Draw a view, PANEL high, in parallel projection at one scale."""
+    shown = np.array(view.palette, dtype=bool)[view.shade]
+    xyz, shade = scene.xyz[shown] - scene.centre, view.shade[shown]
     # Painted at twice the size and averaged down, which smooths the dots' edges.
-    size, dot = 2 * np.array([PANEL, width]), 3
-    across, up = flatten(xyz)
-    pixels = np.c_[-up, across] * (1.1 * PANEL / scene.radius) + size / 2
-    inside = np.flatnonzero(((pixels >= 0) & (pixels < size - dot)).all(axis=1))
-    far_to_near = inside[np.argsort(xyz[inside] @ EYE)]
-    rows, columns = pixels[far_to_near].astype(int).T
-    nearest = np.zeros(size, dtype=int)  # 0 is the background; points count from 1.
-    for i, j in np.ndindex(dot, dot):
-        np.maximum.at(nearest, (rows + i, columns + j), np.arange(len(rows)) + 1)
-    rgb = np.array([to_rgb(c) for c in (BACKGROUND, *palette)], dtype=np.float32)
-    shade = np.r_[0, colour[far_to_near] + 1][nearest]
-    return np.mean([rgb.take(shade[i::2, j::2], axis=0) for i, j in np.ndindex(2, 2)], axis=0)
-
-
-def _add_legend(figure: Figure, entries: list[SemanticClass], columns: int, place: Place) -> Legend:
-    patches = [Patch(facecolor=c.colour, edgecolor=INK, linewidth=0.3) for c in entries]
-    legend = figure.legend(
-        patches, ["class"] * len(entries), loc=place, ncols=columns, frameon=False, handlelength=1
-    )
-    # Named afterwards: matplotlib would hide a name that starts with "_", and read "$" as maths.
-    for text, entry in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=entry.name, parse_math=False, color=INK)
-    return legend
+    height, width, dot = 2 * PANEL, 2 * width, 3
+    across, up = flatten(xyz) * (1.1 * PANEL / scene.radius)
+    rows, columns = height / 2 - up, width / 2 + across
+    inside = (rows >= 0) & (rows < height - dot) & (columns >= 0) & (columns < width - dot)
+    order = np.flatnonzero(inside)[np.argsort(xyz[inside] @ EYE)]  # From far to near.
+    nearest = np.zeros((height, width), np.int32)  # 0 is the background; points count from 1.
+    corners = rows[order].astype(int) * width + columns[order].astype(int)
+    np.maximum.at(nearest.ravel(), corners, np.arange(1, len(order) + 1, dtype=np.int32))
+    for _ in range(dot - 1):  # Each dot grows from its corner.
+        np.maximum(nearest[1:], nearest[:-1], out=nearest[1:])
+        np.maximum(nearest[:, 1:], nearest[:, :-1], out=nearest[:, 1:])
+    colours = [ImageColor.getcolor(c or BACKGROUND, "RGBA") for c in (BACKGROUND, *view.palette)]
+    rgba = np.array(colours, np.uint8)[np.r_[0, shade[order] + 1]].take(nearest, axis=0)
+    draw = ImageDraw.Draw(image := Image.fromarray(rgba).convert("RGB"))
+    for i in order if view.sparse else ():
+        if view.palette[shade[i]] != NO_CLASS.colour:
+            draw.ellipse(
+                (columns[i] - 9, rows[i] - 9, columns[i] + 9, rows[i] + 9),
+                view.palette[shade[i]],
+                INK,
+            )
+    return image.reduce(2)
