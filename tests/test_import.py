@@ -111,6 +111,7 @@ def rigs():
         "on its side": [ros.transforms(*ros.rig(90)), sideways, image(np.rot90(chart()), START)],
         "partly on /tf": [ros.transforms(*links[:2]), repeated, info, raw],
         "also compressed": [STATIC, info, raw, image(bent, START, "jpeg")],
+        "info elsewhere": [STATIC, camera_info(topic="/calibration/front"), raw],
         "calibrated late": [STATIC, BLANK, info._replace(recorded=START + MS), raw],
     }  # fmt: skip
 

@@ -74,9 +74,9 @@ def test_an_edited_ply_survives(lidarkd, scans, tmp_path):
 def test_a_file_that_is_saved_during_the_run_survives(lidarkd, scans, tmp_path, monkeypatch):
     segment = Segmenter.__call__
 
-    def meanwhile(self, points):
+    def meanwhile(self, *scan):
         (tmp_path / "a.label").write_bytes(MINE)
-        return segment(self, points)
+        return segment(self, *scan)
 
     monkeypatch.setattr(Segmenter, "__call__", meanwhile)
     lidarkd("predict", scans, "--out", tmp_path, fails=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from os.path import commonpath, relpath
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,10 +46,10 @@ def play_folder(folder: Path, most: int, columns: int | None, load: Load) -> Fil
     files = loose_scans(folder) or [frame.scan for frame in frames_under(folder)]
     if not files:
         raise LidarKDError(f"{folder} holds no scans. Give {WANTED}.")
-    several = len({file.parent for file in files}) > 1
+    root = commonpath([file.parent for file in files])
     scans = [
-        Scan("/".join(f.parts[-4 if several else -1 :]), f, partial(read_points, f, columns))
-        for f in _chosen(files, most)
+        Scan(relpath(file, root), file, partial(read_points, file, columns))
+        for file in _chosen(files, most)
     ]
     return _play(load(), scans, len(scans))
 

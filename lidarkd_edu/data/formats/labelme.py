@@ -47,8 +47,8 @@ def read_marks(path: Path) -> Marks:
     for number, shape in enumerate(marks.shapes, start=1):
         if len(shape.points) < CORNERS.get(shape.shape_type, float("inf")):
             raise LidarKDError(
-                f"{path} has a {shape.shape_type} with {len(shape.points)} of its points as shape "
-                f"{number}, '{shape.label}'. Draw it as a point, rectangle, circle or polygon."
+                f"{path}: shape {number}, '{shape.label}', is a '{shape.shape_type}' that cannot "
+                "be used. Draw it as a point, a rectangle, a circle or a closed polygon."
             )
     return marks
 

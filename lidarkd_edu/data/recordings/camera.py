@@ -16,6 +16,7 @@ from lidarkd_edu.data.recordings.recording import Recording
 from lidarkd_edu.support.errors import LidarKDError
 from lidarkd_edu.support.terminal import say
 
+IMAGES = "sensor_msgs/Image", "sensor_msgs/CompressedImage"
 QUARTER_TURN = np.array([[0.0, 1, 0, 0], [-1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
 """What turning its picture anticlockwise does to a camera's axes."""
 
@@ -100,7 +101,7 @@ class Camera:
 def _image_topic(recording: Recording, choice: CameraChoice, has_lens: bool) -> str | None:
     if choice.topic == "none":
         return None
-    topics = recording.topics("sensor_msgs/Image", "sensor_msgs/CompressedImage")
+    topics = recording.topics(*IMAGES)
     if choice.topic is None:
         # A compressed copy is the same camera. An Ouster's range images have no CameraInfo.
         copies = {f"{topic}/compressed" for topic in topics}
@@ -117,15 +118,21 @@ def _image_topic(recording: Recording, choice: CameraChoice, has_lens: bool) -> 
 
 
 def _info_topic(recording: Recording, image: str) -> str | None:
-    """The CameraInfo in the nearest namespace above an image's topic, if that has just one."""
+    """The one CameraInfo beside an image's topic or, failing that, a stray one of its frame."""
     infos = recording.topics("sensor_msgs/CameraInfo")
-    namespace = image.removesuffix("/compressed")
-    for _ in range(2):  # Any higher, it would be another camera's.
-        beside = [info for info in infos if info.rpartition("/")[0] == namespace]
-        if beside:
-            return beside[0] if len(beside) == 1 else None
-        namespace = namespace.rpartition("/")[0]
-    return None
+    if not (found := _beside(image, infos)):
+        taken = {info for other in recording.topics(*IMAGES) for info in _beside(other, infos)}
+        frames = {i: _first(recording, i).header.frame_id for i in infos if i not in taken}
+        found = [
+            i for i, f in frames.items() if f and f == _first(recording, image).header.frame_id
+        ]
+    return found[0] if len(found) == 1 else None
+
+
+def _beside(image: str, topics: list[str]) -> list[str]:
+    """The topics in an image's namespace, or right under its name."""
+    name = image.removesuffix("/compressed")
+    return [t for t in topics if t.rpartition("/")[0] in (name, name.rpartition("/")[0])]
 
 
 def _first(recording: Recording, topic: str) -> Any:
