@@ -31,6 +31,8 @@ class Batch:
     """(N, 2): row and column in the scan's photo, -1 for a point that the camera does not see."""
     photos: tuple[Photo | None, ...]
     """One for each scan."""
+    answers: tuple[Tensor, Tensor] | None = None
+    """From a teacher that was fitted beforehand: some points (M,), and their log P (M, K)."""
 
     @classmethod
     def of_points(cls, points: Tensor) -> "Batch":
@@ -66,4 +68,5 @@ class Batch:
     def _map(self, move: Callable[[Tensor], Tensor]) -> "Batch":
         points, scan, labels, pixels = map(move, (self.points, self.scan, self.labels, self.pixels))
         photos = tuple(p and replace(p, rgb=move(p.rgb)) for p in self.photos)
-        return Batch(points, scan, labels, pixels, photos)
+        answers = self.answers and (move(self.answers[0]), move(self.answers[1]))
+        return Batch(points, scan, labels, pixels, photos, answers)

@@ -23,6 +23,7 @@ CONFIGS = Path(__file__).parent / "configs"
 AS_WRITTEN = CONFIGS / "as_written.yaml"
 RESNET = "resnet34.a1_in1k"
 """The paper's image encoder, by its name in timm."""
+DINOV2 = "vit_base_patch14_dinov2.lvd142m"
 
 LENGTHS = ("steps", "minutes", "epochs")
 
@@ -131,6 +132,21 @@ class FusionConfig(Settings):
         return self
 
 
+class FewLabelsConfig(Settings):
+    """For scans with few labels or none, and for their teachers: `camera` and `self`."""
+
+    click_radius: NonNegativeFloat = 0.25
+    """Metres. A click labels the points this near, if under 1% of its scan has labels."""
+    simulated_share: Fraction = 0.25
+    """Replaces the augmentation's, unless that is 0, when no scan is wholly labelled."""
+    encoder: str = DINOV2
+    """The camera teacher's frozen encoder: any model of timm."""
+    max_scans: int = Field(default=256, ge=2)
+    """A teacher reads at most so many scans. They stay in memory, at up to 5 MB each."""
+    cache_gb: NonNegativeFloat = 2.0
+    """The encoder's features are kept on disk up to this size, at 3.5 MB for a photograph."""
+
+
 class LossConfig(Settings):
     lambda_v: NonNegativeFloat = 1.0
     lambda_r: NonNegativeFloat = 1.0
@@ -209,6 +225,8 @@ class TrainConfig(Settings):
     """Train on these sequences, in place of the official training split."""
     validate_on: tuple[NonNegativeInt, ...] | None = Field(default=None, min_length=1)
     """Score on these sequences, in place of 08. Training leaves them out."""
+    unlabelled: tuple[str, ...] = ()
+    """Folders of more scans, for `teachers: camera` or `self`. Their labels are never read."""
     init: str | None = None
     """Fine-tune this student: a run folder, its student.safetensors, or "shipped"."""
     save_minutes: NonNegativeFloat = 5.0
@@ -248,20 +266,29 @@ class Config(Settings):
     preparation: PreparationConfig = PreparationConfig()
     student: StudentConfig = StudentConfig()
     teachers: Teachers = "both"
+    """The paper's `image`, `sequence` or `both`, which train beside the student; `camera`, which
+    is fitted first; `self`; `none`; or `auto`, for the best of those last three."""
     image: ImageConfig = ImageConfig()
     sequence: SequenceConfig = SequenceConfig()
     fusion: FusionConfig = FusionConfig()
+    few_labels: FewLabelsConfig = FewLabelsConfig()
     loss: LossConfig = LossConfig()
     augmentation: AugmentationConfig = AugmentationConfig()
     train: TrainConfig = TrainConfig()
 
     @property
     def uses_image(self) -> bool:
-        return self.teachers in ("both", "image")
+        # Only a run can settle "auto". A model that is built by hand gets the paper's teachers.
+        return self.teachers in ("both", "image", "auto")
 
     @property
     def uses_sequence(self) -> bool:
-        return self.teachers in ("both", "sequence")
+        return self.teachers in ("both", "sequence", "auto")
+
+    @property
+    def uses_tutor(self) -> bool:
+        """Whether the teacher answers outside the training step, and so for unlabelled scans."""
+        return self.teachers in ("camera", "self")
 
     @model_validator(mode="after")
     def _parts_fit(self) -> "Config":
@@ -299,6 +326,13 @@ def find_config(file: Path | str) -> Path:
     return own if by_name and own.exists() and not path.is_file() else path
 
 
+def _tunes_the_papers_teachers(layer: dict[str, Any]) -> bool:
+    """Whoever changes those teachers' settings wants them to train, whatever "auto" would say."""
+    loss = layer["loss"] if isinstance(layer.get("loss"), dict) else {}
+    weights = loss.keys() & {"lambda_r", "lambda_s", "lambda_fused", "distill_fused"}
+    return bool(weights or layer.keys() & {"image", "sequence", "fusion"})
+
+
 def _apply(settings: dict[str, Any], file: Path | str | None, changes: dict[str, Any]) -> Config:
     for layer in (read_yaml(find_config(file)) if file else {}, changes):
         train = layer.get("train")
@@ -308,6 +342,8 @@ def _apply(settings: dict[str, Any], file: Path | str | None, changes: dict[str,
         if any(length is not None for length in lengths):
             # A newly given length replaces the earlier one, whatever its unit.
             settings = merge(settings, {"train": {"steps": None, "minutes": None}})
+        if settings.get("teachers") == "auto" and _tunes_the_papers_teachers(layer):
+            settings = settings | {"teachers": "both"}
         settings = merge(settings, layer)
     try:
         return Config.model_validate(settings)

@@ -11,6 +11,7 @@ import torch
 
 from lidarkd_edu.classes import SEMANTIC_KITTI, Classes
 from lidarkd_edu.data.classes import to_indices
+from lidarkd_edu.data.sample import Sample
 from lidarkd_edu.data.scan_files import read_indices, read_scan
 from lidarkd_edu.data.tree import Frame, sequence_numbers, sequences_folder
 from lidarkd_edu.metrics import Scores, score
@@ -40,12 +41,18 @@ def score_model(
     frames: list[Frame],
     quiet: bool = False,
     group: ProcessGroup | None = None,
+    yaw: float = 0.0,
 ) -> Scores:
-    """Score a student on labelled frames. A `group` shares them out, each to one process."""
+    """Score a student on labelled frames. A `group` shares them out, each to one process.
+
+    Each scan is first turned by `yaw` radians, which makes it fall differently into the voxels.
+    """
 
     def answer(frame: Frame) -> Answer:
         points = read_scan(frame.scan)
         truth, unmapped = read_indices(frame.labels, frame.scan, segmenter.classes, len(points))
+        if yaw:
+            points = Sample.without_camera(points, truth).turned(yaw).points
         return Answer(truth, segmenter(points).indices, points, unmapped)
 
     own = frames[group.rank :: group.size] if group else frames

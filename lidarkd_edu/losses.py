@@ -29,6 +29,8 @@ class Head:
     teaches: bool = True
     features: tuple[Tensor, Tensor] | None = None
     """(N, C) each: the student's F_v at a teacher's points, and what that teacher's head reads."""
+    learns: bool = True
+    """False for a teacher that was fitted beforehand."""
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, class_weights: Tensor | None = None) -> Tensor:
@@ -99,7 +101,8 @@ class TotalLoss:
 
     def __call__(self, student: Head, teachers: list[Head]) -> dict[str, Tensor]:
         """Return the weighted terms by name. L_total is their sum."""
-        L_sup = {f"sup_{h.name}": h.weight * self.supervise(h) for h in [student, *teachers]}
+        learners = [student, *(t for t in teachers if t.learns)]
+        L_sup = {f"sup_{h.name}": h.weight * self.supervise(h) for h in learners}
         T = self.temperature
         # Detached: knowledge flows to the student, and its mistakes do not flow back.
         # T² keeps the gradient's size similar at any temperature.

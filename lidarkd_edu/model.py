@@ -91,7 +91,8 @@ class LidarKD(nn.Module):
             F_v.append(features)
             voxel_of_point.append(voxel)
         if not self.teachers:
-            return [(student, []) for student in students]
+            fitted = [_fitted_heads(batch, voxel) for voxel in voxel_of_point]
+            return list(zip(students, fitted, strict=True))
 
         # Each teacher extracts F_t at the points that it can see.
         points = TeacherPoints.choose(batch, self.config.fusion, self.config.sequence, self.curves)
@@ -103,6 +104,14 @@ class LidarKD(nn.Module):
             here, F_t_here, voxel = points.at_scale(s, F_t, voxel_of_point[s], len(F_v[s]))
             teachers.append(fuse_and_predict(F_t_here, F_v[s].index_select(0, voxel), here, voxel))
         return list(zip(students, teachers, strict=True))
+
+
+def _fitted_heads(batch: Batch, voxel: Tensor) -> list[Head]:
+    """A camera teacher that was fitted beforehand sends its P_r along with the batch."""
+    if batch.answers is None:
+        return []
+    seen, log_P_r = batch.answers
+    return [Head("camera", log_P_r.float(), batch.labels[seen], voxels=voxel[seen], learns=False)]
 
 
 class TeacherHeads(nn.ModuleDict):

@@ -16,7 +16,7 @@ from lidarkd_edu.data import camera
 from lidarkd_edu.data.camera import Shot, decompose
 from lidarkd_edu.data.tree import find_frames, unlabelled_frames
 from lidarkd_edu.plots.overlay import overlay
-from lidarkd_edu.training.setup import Scans
+from lidarkd_edu.training.scans import Scans
 from tests.helpers import short
 from tests.layouts import FRAMES, P2, object_folder, raw_drive, text, tracking_folder
 

@@ -22,6 +22,11 @@ from lidarkd_edu.cli.options import (
 from lidarkd_edu.support.choices import Preset, Teachers
 from lidarkd_edu.support.errors import LidarKDError
 
+Unlabelled = Annotated[
+    list[Path] | None,
+    Option(help="More scans, with no labels: trees, KITTI drives or object frames. Repeatable."),
+]
+
 
 def demo(
     out: Annotated[
@@ -51,7 +56,10 @@ def train(
     steps: Annotated[int | None, Option(min=0, help="Train for this many steps.")] = None,
     minutes: Annotated[float | None, Option(help="Or for this long.")] = None,
     seed: Annotated[int | None, Option(min=0, help="Seeds the weights and the batches.")] = None,
-    teachers: Annotated[Teachers | None, Option(help="Who teaches.", show_default="both")] = None,
+    teachers: Annotated[
+        Teachers | None, Option(help="Who teaches.", show_default="auto for laptop, else both")
+    ] = None,
+    unlabelled: Unlabelled = None,
     init: Annotated[
         str | None,
         Option(metavar="[MODEL]", help="Fine-tune this student; with no name, the shipped one."),
@@ -65,14 +73,12 @@ def train(
     segments: SegmentsOption = "torch",
     precision: PrecisionOption = "auto",
 ) -> None:
-    """Train a student with its teachers, then score it on sequence 08."""
+    """Train a student on whole scans, scribbles or clicks, then score it on sequence 08."""
     from lidarkd_edu.config import change_config, load_config
     from lidarkd_edu.data.tree import SPLITS, describe_sequences
 
-    if steps is not None and minutes is not None:
-        raise LidarKDError("--steps and --minutes both set the length. Give one of them.")
     sequences = sorted(SPLITS["train"] + SPLITS["valid"]) if with_valid else None
-    given = _given(steps=steps, minutes=minutes, seed=seed, init=init, sequences=sequences)
+    given = _length(steps, minutes) | _given(seed=seed, init=init, sequences=sequences)
     # A run that goes on needs none of its options again.
     stored = (
         out / "config.yaml" if resume and not preset and (out / "config.yaml").exists() else None
@@ -89,6 +95,7 @@ def train(
         data,
         out,
         resume=resume,
+        unlabelled=unlabelled or (),
         device=device,
         engine=engine,
         segments=segments,
@@ -109,14 +116,21 @@ def ablate(
         str | None,
         Option(
             help="With commas: alone, no-kd, image, gridpool, d-gridpool, range-d-gridpool, "
-            "as-written, or YAML files of your own changes.",
-            show_default="all seven",
+            "as-written, self-training, distilled, or YAML files of your own changes.",
+            show_default="the first seven; with --clicks, alone and the last two",
         ),
     ] = None,
     seeds: Annotated[int, Option(min=1, help="Runs for each arm.")] = 3,
     steps: Annotated[
         int | None, Option(min=1, help="Steps of each run.", show_default="the preset's, or 1000")
     ] = None,
+    minutes: Annotated[
+        float | None, Option(help="Or give each this long.", show_default="3 with --clicks")
+    ] = None,
+    clicks: Annotated[
+        int | None, Option(min=1, help="Hide all but so many labelled points of each class.")
+    ] = None,
+    unlabelled: Unlabelled = None,
     device: Device = None,
     engine: EngineOption = "auto",
     segments: SegmentsOption = "torch",
@@ -125,7 +139,7 @@ def ablate(
     """Compare the student alone, the paper's variants and your own. Finished runs are reused."""
     from lidarkd_edu.config import load_config
 
-    settings = load_config(preset, config, **_given(train=_given(steps=steps) or None))
+    settings = load_config(preset, config, **_given(train=_length(steps, minutes) or None))
 
     from lidarkd_edu.training import ablation
 
@@ -136,11 +150,20 @@ def ablate(
         out,
         names,
         seeds,
+        clicks=clicks,
+        minutes=minutes,
+        unlabelled=unlabelled or (),
         device=device,
         engine=engine,
         segments=segments,
         precision=precision,
     )
+
+
+def _length(steps: int | None, minutes: float | None) -> dict[str, Any]:
+    if steps is not None and minutes is not None:
+        raise LidarKDError("--steps and --minutes both set the length. Give one of them.")
+    return _given(steps=steps, minutes=minutes)
 
 
 def _given(**options: Any) -> dict[str, Any]:

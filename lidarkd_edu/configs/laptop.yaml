@@ -4,6 +4,7 @@ student:
   features: statistics
   blocks: residual
   widths: [32, 48, 64, 96]
+teachers: auto
 image: {frozen: true, stem_stride: 2, decoder_width: 32}
 sequence:
   grid_size: 0.2

@@ -1,5 +1,7 @@
 """The stream of training batches."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from lidarkd_edu.data.augmentation import (
     vary_photo,
 )
 from lidarkd_edu.data.classes import describe_unmapped, to_indices
+from lidarkd_edu.data.clicks import spread_clicks
 from lidarkd_edu.data.other_sensors import Sensor
 from lidarkd_edu.data.pasting import ObjectBank
 from lidarkd_edu.data.preparation import prepare
@@ -30,20 +33,27 @@ from lidarkd_edu.support.errors import LidarKDError
 
 RARE = 0.01
 """A class with less than this share of the points is worth pasting."""
+WHOLE_WEIGHT = 4
+"""A wholly labelled scan is drawn so many times as often as one that a teacher labelled."""
 
 
 class TrainingBatches(Dataset[Batch]):
     """`batches[n]` depends on nothing but n and the seed."""
 
-    def __init__(self, frames: list[Frame], config: Config) -> None:
-        self.frames, self.config = frames, config
+    def __init__(self, frames: list[Frame], config: Config, partly_labelled: bool = False) -> None:
+        self.frames, self.config, self.partly_labelled = frames, config, partly_labelled
         self.things = [index for index, c in enumerate(config.classes) if c.thing]
         self.span = float(np.radians(config.augmentation.crop_degrees))
-        self.kept: dict[int, Sample] = {}
+        self.scans: list[Frame | Sample] = list(frames)
+        """What an epoch goes through. A teacher's scans come ready-made."""
+        self.kept: dict[Frame, Sample] = {}
+        self.simulated_share = config.augmentation.simulated_share
+        if partly_labelled and self.simulated_share:
+            self.simulated_share = config.few_labels.simulated_share
         self.n_images = sum(config.uses_image and frame.image.exists() for frame in frames)
 
-        survey = spread(list(range(len(frames))), config.augmentation.survey_scans)
-        self.frequency, unmapped = class_frequency([frames[i] for i in survey], config.classes)
+        survey = spread(frames, config.augmentation.survey_scans)
+        self.frequency, unmapped = class_frequency(survey, config.classes)
         self.notes = [describe_unmapped(unmapped)] if unmapped else []
         # A few scans may lack whole classes. The simulator has SemanticKITTI's, and no others.
         n_simulated = config.augmentation.simulated_scans * (config.classes == SEMANTIC_KITTI)
@@ -51,16 +61,31 @@ class TrainingBatches(Dataset[Batch]):
             _simulated(number, config.preparation, config.augmentation.other_sensors)
             for number in range(n_simulated)
         ]
-        self.bank = self._collect_objects(survey) if config.augmentation.paste else None
+        self.bank = self._collect_objects()
+
+    def teach(self, taught: dict[Frame, Sample], is_whole: Callable[[Frame], bool]) -> None:
+        """Draw from a teacher's scans too, in place of the same frames with their own labels."""
+        samples = [sample for sample in taught.values() if (sample.labels >= 0).any()]
+        if not samples:
+            return
+        own = [frame for frame in self.frames if frame not in taught]
+        whole = list(filter(is_whole, own))
+        # Thousands of scans with a click each must not crowd out the teacher's few hundred.
+        repeats = max((len(own) - len(whole)) // len(samples), 1)
+        self.scans = [*samples * repeats, *own, *whole * (WHOLE_WEIGHT - 1)]
+        K, survey = len(self.frequency), self._survey()
+        counts = sum(np.bincount(sample.labels + 1, minlength=K + 1)[1:] for sample in survey)
+        self.frequency = counts / np.sum(counts)
+        self.bank = self._collect_objects()
 
     def __getitem__(self, n: int) -> Batch:
         seed, size = self.config.train.seed, self.config.train.batch_size
         samples = []
         for number in range(n * size, (n + 1) * size):
-            epoch, place = divmod(number, len(self.frames))
-            index = np.random.default_rng([seed, 0, epoch]).permutation(len(self.frames))[place]
+            epoch, place = divmod(number, len(self.scans))
+            index = np.random.default_rng([seed, 0, epoch]).permutation(len(self.scans))[place]
             rng = np.random.default_rng([seed, 1, number])
-            if self.simulated and rng.random() < self.config.augmentation.simulated_share:
+            if self.simulated and rng.random() < self.simulated_share:
                 scan = self.simulated[rng.integers(len(self.simulated))]
             else:
                 scan = self.read(int(index), camera=True)
@@ -74,7 +99,7 @@ class TrainingBatches(Dataset[Batch]):
         sensor = Sensor.random(rng) if other else Sensor()
         a = sector(sensor.scanned(original), self.span, rng)
         if rng.random() < config.mix:
-            b = self.read(int(rng.integers(len(self.frames))), camera=False)
+            b = self.read(int(rng.integers(len(self.scans))), camera=False)
             b = sector(sensor.scanned(b), self.span, rng)
             a = (
                 laser_mix(a, b, rng)
@@ -92,18 +117,33 @@ class TrainingBatches(Dataset[Batch]):
         return a if len(a.points) else original  # Nothing may be left of a tiny scan.
 
     def read(self, index: int, camera: bool) -> Sample:
-        """Read a frame. Without `camera` its image may be left out, which saves time."""
+        """Read one of `scans`. Without `camera` its image may be left out, which saves time."""
+        if isinstance(scan := self.scans[index], Sample):
+            return scan
         if len(self.frames) > self.config.train.cached_scans:
-            return read_sample(self.frames[index], self.config, camera and self.config.uses_image)
-        if index not in self.kept:
-            self.kept[index] = read_sample(self.frames[index], self.config, self.config.uses_image)
-        return self.kept[index]
+            return self._read_frame(scan, camera)
+        if scan not in self.kept:
+            self.kept[scan] = self._read_frame(scan, camera=True)
+        return self.kept[scan]
 
-    def _collect_objects(self, survey: list[int]) -> ObjectBank:
+    def _read_frame(self, frame: Frame, camera: bool) -> Sample:
+        sample = read_sample(frame, self.config, camera and self.config.uses_image)
+        radius = self.config.few_labels.click_radius
+        return replace(sample, labels=spread_clicks(sample.points[:, :3], sample.labels, radius))
+
+    def _survey(self) -> Iterator[Sample]:
+        chosen = spread(list(range(len(self.scans))), self.config.augmentation.survey_scans)
+        return (self.read(index, camera=False) for index in chosen)
+
+    def _collect_objects(self) -> ObjectBank | None:
+        if not self.config.augmentation.paste:
+            return None
         ground_z = -self.config.preparation.sensor_height
         rare = np.flatnonzero(self.frequency < RARE).tolist()
-        bank = ObjectBank((self.read(i, camera=False) for i in survey), rare, ground_z)
-        bank.add(ObjectBank(self.simulated, [c for c in rare if c in self.things], ground_z))
+        bank = ObjectBank(self._survey(), rare, ground_z)
+        # Clicks, which are as many for each class, hide that objects are rare.
+        lent = [c for c in self.things if c in rare or self.partly_labelled]
+        bank.add(ObjectBank(self.simulated, lent, ground_z))
         return bank
 
 

@@ -6,14 +6,26 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lidarkd_edu.batch import Batch, Photo
 from lidarkd_edu.config import Config
 from lidarkd_edu.data.calibration import project, read_projection
+from lidarkd_edu.data.classes import UNLABELED
 from lidarkd_edu.data.preparation import prepare_scan
 from lidarkd_edu.data.scan_files import read_image, read_indices, read_scan
 from lidarkd_edu.data.tree import Frame
 from lidarkd_edu.support.errors import LidarKDError
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What a fitted teacher believes of M of a sample's N points."""
+
+    row: np.ndarray
+    """(N,): each point's row of `log_P`, or -1."""
+    log_P: np.ndarray
+    """(M, K)."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,7 @@ class Sample:
     pixels: np.ndarray
     """(N, 2): row and column in the photo, or -1."""
     photo: Photo | None = None
+    answers: Answers | None = None
 
     @classmethod
     def without_camera(cls, points: np.ndarray, labels: np.ndarray) -> "Sample":
@@ -46,16 +59,28 @@ class Sample:
         """Keep the points for which `keep` (N,) is true."""
         index = np.flatnonzero(keep)
         points, labels, pixels = (a.take(index, 0) for a in (self.points, self.labels, self.pixels))
-        return Sample(points, labels, pixels, self.photo)
+        answers = self.answers and Answers(self.answers.row.take(index), self.answers.log_P)
+        return Sample(points, labels, pixels, self.photo, answers)
+
+    def around(self, centres: np.ndarray, span: float) -> np.ndarray:
+        """Which points (N,) a sector of `span` radians around one of `centres` (N,) could hold."""
+        degree = np.degrees(self.azimuth).astype(int) % 360
+        reach = int(np.degrees(span) / 2) + 2
+        reached = np.zeros(360, dtype=bool)
+        reached[(np.unique(degree[centres])[:, None] + np.arange(-reach, reach + 1)) % 360] = True
+        return reached[degree]
 
     def joined(self, *others: "Sample") -> "Sample":
         """Add the points of other scans. This scan's camera did not see them."""
         points = np.concatenate([s.points for s in (self, *others)])
         pixels = np.full((len(points), 2), -1)
         pixels[: len(self.pixels)] = self.pixels
-        return Sample(
-            points, np.concatenate([s.labels for s in (self, *others)]), pixels, self.photo
+        labels = np.concatenate([s.labels for s in (self, *others)])
+        answers = self.answers and Answers(
+            np.pad(self.answers.row, (0, len(points) - len(self.points)), constant_values=-1),
+            self.answers.log_P,
         )
+        return Sample(points, labels, pixels, self.photo, answers)
 
     def turned(self, yaw: float | np.ndarray) -> "Sample":
         """Rotate around the sensor, by one angle or by one for each point (N,)."""
@@ -66,8 +91,10 @@ class Sample:
         return replace(self, points=points)
 
 
-def read_sample(frame: Frame, config: Config, camera: bool, every_point: bool = False) -> Sample:
-    """Read and prepare a labelled frame. With `camera`, pair it with its image if it has one."""
+def read_sample(
+    frame: Frame, config: Config, camera: bool, every_point: bool = False, labelled: bool = True
+) -> Sample:
+    """Read and prepare a frame. With `camera`, pair it with its image if it has one."""
     raw = read_scan(frame.scan)
     prepared = prepare_scan(
         torch.from_numpy(raw), config.preparation, config.student.grid, every_point=every_point
@@ -77,7 +104,10 @@ def read_sample(frame: Frame, config: Config, camera: bool, every_point: bool = 
         raise LidarKDError(
             f"{frame.scan} has only zeros, NaN and points out of reach. Unpack or copy it again."
         )
-    labels = prepared.labels(read_indices(frame.labels, frame.scan, config.classes, len(raw))[0])
+    labels = np.full(len(points), UNLABELED)
+    if labelled:
+        indices, _ = read_indices(frame.labels, frame.scan, config.classes, len(raw))
+        labels = prepared.labels(indices)
     if not (camera and frame.image.exists()):
         return Sample.without_camera(points, labels)
     image = read_image(frame.image)
@@ -98,4 +128,15 @@ def collate(samples: Sequence[Sample]) -> Batch:
         labels=torch.from_numpy(np.concatenate([sample.labels for sample in samples])),
         pixels=torch.from_numpy(np.concatenate([sample.pixels for sample in samples])).long(),
         photos=tuple(sample.photo for sample in samples),
+        answers=_gather_answers(samples, np.cumsum([0, *sizes])),
     )
+
+
+def _gather_answers(samples: Sequence[Sample], starts: np.ndarray) -> tuple[Tensor, Tensor] | None:
+    points, log_P = [], []
+    for sample, start in zip(samples, starts, strict=False):
+        if sample.answers:
+            answered = np.flatnonzero(sample.answers.row >= 0)
+            points.append(torch.from_numpy(start + answered))
+            log_P.append(torch.from_numpy(sample.answers.log_P[sample.answers.row[answered]]))
+    return (torch.cat(points), torch.cat(log_P)) if points else None

@@ -3,7 +3,7 @@
 from typing import Literal
 
 Preset = Literal["tiny", "laptop", "gpu-small", "paper"]
-Teachers = Literal["both", "image", "sequence", "none"]
+Teachers = Literal["both", "image", "sequence", "none", "camera", "self", "auto"]
 Split = Literal["train", "valid", "test"]
 Engine = Literal["auto", "torch", "triton", "spconv"]
 Segments = Literal["torch", "torch-scatter"]

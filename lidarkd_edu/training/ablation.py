@@ -1,15 +1,24 @@
-"""Does distillation help? Several recipes, each trained with several seeds for equal steps."""
+"""Does distillation help? Several recipes, each trained with several seeds, equally long."""
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
 
+import torch
+
+from lidarkd_edu.classes import Classes
 from lidarkd_edu.config import AS_WRITTEN, Config, change_config, find_config
 from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.runtime import Runtime, choose_device
+from lidarkd_edu.sparse.backend import Backend
+from lidarkd_edu.student import Student
 from lidarkd_edu.support.choices import Engine, Precision, Segments
 from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.support.errors import LidarKDError
@@ -19,12 +28,16 @@ from lidarkd_edu.training import comparison
 from lidarkd_edu.training.folder import RunFolder
 from lidarkd_edu.training.identity import identify
 from lidarkd_edu.training.parts import Parts
-from lidarkd_edu.training.run import run_training
-from lidarkd_edu.training.setup import Scans, new_trainer, starting_point
-from lidarkd_edu.training.trainer import Trainer
+from lidarkd_edu.training.run import run_training, with_unlabelled
+from lidarkd_edu.training.scans import Scans
+from lidarkd_edu.training.setup import new_trainer, settle, starting_point
 
 DEFAULT_STEPS = 1000
 """Replaces a length in minutes, which would give the cheaper arms more steps."""
+CLICK_MINUTES = 3.0
+"""With clicks, a teacher must pay for its time, so each arm gets the same minutes instead."""
+HEADINGS, TURNED_SCANS = 8, 64
+"""Up to so many scans are scored at so many headings, since a few scans' scores are noisy."""
 TRIAL_BATCHES = 4
 RESULTS = ("results.json", "results.md", "results.png")
 
@@ -50,6 +63,12 @@ ARMS = {
     "range-d-gridpool": Arm(changes=_both("dynamic-range")),
     "as-written": Arm(changes=_both("dynamic"), file=AS_WRITTEN),
 }
+CLICK_ARMS = {
+    "alone": ARMS["alone"],
+    "self-training": Arm(changes={"teachers": "self"}),
+    "distilled": Arm(changes={"teachers": "camera"}),
+}
+NAMED = ARMS | CLICK_ARMS
 
 
 def ablate(
@@ -59,6 +78,9 @@ def ablate(
     arms: Sequence[str] | Mapping[str, Arm] | None = None,
     seeds: int = 3,
     *,
+    clicks: int | None = None,
+    minutes: float | None = None,
+    unlabelled: Sequence[Path | str] | Path | str = (),
     device: str | None = None,
     engine: Engine = "auto",
     segments: Segments = "torch",
@@ -67,13 +89,18 @@ def ablate(
 ) -> dict[str, Any]:
     """Train each arm with seeds 0, 1, ... in `out`/arm/seed-N, and compare their scores.
 
-    `arms` are names from ARMS or YAML files, or else a dict of `Arm`s. Finished runs are reused
-    and broken ones resumed. Returns what is also written to results.json.
+    `arms` are names from NAMED or YAML files, or else a dict of `Arm`s. `clicks` hides all but so
+    many labels of each class, drawn by the seed. With those or with `minutes`, arms get equal time
+    in place of equal steps. Finished runs are reused and broken ones resumed. Returns what is also
+    written to results.json.
     """
     group, out = ProcessGroup.join(choose_device(device)), Path(out).expanduser()
     runtime = Runtime(group.device, engine, segments, precision)
-    backend = runtime.backend(training=True)
-    quiet, arms = quiet or not group.is_main, _by_name(ARMS if arms is None else arms)
+    backend, config = runtime.backend(training=True), with_unlabelled(config, unlabelled)
+    if clicks is not None and clicks < 1:
+        raise LidarKDError(f"There cannot be {clicks} clicks. Give 1 or more.")
+    quiet = quiet or not group.is_main
+    arms = _by_name((CLICK_ARMS if clicks else ARMS) if arms is None else arms)
     group.on_main(lambda: Outputs(out).require_replaceable(*(out / name for name in RESULTS)))
     scans = Scans.find(data, config.train)  # Each arm has its own teachers, and is checked below.
     if not scans.held_out:
@@ -81,51 +108,55 @@ def ablate(
             f"{scans.folder} has no labelled scans of sequence 08 that training leaves out, "
             "so the arms cannot be compared. Add some."
         )
+    minutes = minutes or (CLICK_MINUTES if clicks and config.train.time_limit else None)
     steps = config.train.total_steps(len(scans.train), group.size)
     steps = DEFAULT_STEPS if config.train.time_limit else steps
-
-    def settings(arm: Arm, seed: int) -> Config:
-        own = change_config(config, arm.file, **arm.changes)
-        return change_config(
-            own, train={"steps": steps, "seed": seed, "validate_on": config.train.validate_on}
-        )
+    length: dict[str, Any] = {"minutes": minutes} if minutes else {"steps": steps}
+    headings = HEADINGS if len(scans.held_out) <= TURNED_SCANS else 1
 
     folders = {name: [RunFolder(out / name / f"seed-{s}") for s in range(seeds)] for name in arms}
-    waiting, seconds = [], 0.0
-    for name, arm in arms.items():
-        own, start = starting_point(settings(arm, 0), None, arm.trunk)
-        arm.check(own.teachers)
-        its_scans = Scans.find(data, own.train).checked(own.classes, own.uses_image)
-        for seed, folder in enumerate(folders[name]):
-            seeded = change_config(own, train={"seed": seed})
-            folder.require_same(identify(seeded, its_scans.train, group.size, arm))
-        # A finished run that was scored on other scans is only scored again.
-        left = [s for s, f in enumerate(folders[name]) if not f.was_scored_on(scans.held_out)]
-        left = group.gather(left)[0]
-        waiting += [(seed, name) for seed in left]
-        if left and not quiet:
-            batches = TrainingBatches(its_scans.train, own)
-            trial = new_trainer(
-                batches, scans.folder, arm, backend, ProcessGroup(group.device), start
-            )
-            seconds += len(left) * steps * _pace(trial, batches)
-            del trial  # A GPU has no room for it beside the real runs.
-    say(
-        f"{counted(len(waiting), 'run')} of {counted(steps, 'step')} to do, and "
-        f"{len(arms) * seeds - len(waiting)} to reuse. Expect {duration(seconds)} of training.",
-        quiet,
-    )
-    for note in scans.notes:
-        say(note, quiet or bool(waiting))  # Each run says so too.
-    # Seed by seed, so that an ablation that is cut short has already compared every arm once.
-    for number, (seed, name) in enumerate(sorted(waiting, key=lambda run: run[0]), start=1):
-        say(f"Run {number} of {len(waiting)}: {name}, seed {seed}.", quiet)
-        run_training(
-            settings(arms[name], seed), data, folders[name][seed], True, arms[name], runtime, quiet
+    with ExitStack() as held:
+
+        @cache
+        def scans_of(sequences: tuple[int, ...] | None, classes: Classes, seed: int) -> Scans:
+            """Every arm gets the same clicks, since those are drawn by the seed alone."""
+            found = Scans.find(data, config.train.model_copy(update={"sequences": sequences}))
+            folder = Path(held.enter_context(TemporaryDirectory()))
+            return found.clicked(classes, clicks, seed, folder) if clicks else found
+
+        waiting, seconds = [], 0.0
+        for (name, arm), seed in product(arms.items(), range(seeds)):
+            shared = config.train.model_dump(include={"validate_on", "unlabelled"})
+            asked = change_config(config, arm.file, **arm.changes)
+            asked = change_config(asked, train=length | shared | {"seed": seed})
+            own, start = starting_point(asked, None, arm.trunk)
+            its_scans = scans_of(own.train.sequences, own.classes, seed)
+            own, its_scans = settle(own, its_scans, arm, None, quiet=True)
+            folders[name][seed].require_same(identify(own, its_scans, group.size, arm))
+            # A finished run that was scored on other scans is only scored again.
+            if group.gather(folders[name][seed].was_scored_on(scans.held_out, headings))[0]:
+                continue
+            if not (minutes or quiet or any(name == run[1] for run in waiting)):
+                pace = _pace(own, its_scans, arm, backend, group.device, start)
+            seconds += 60 * minutes if minutes else 0 if quiet else steps * pace
+            waiting.append((seed, name, asked, its_scans))
+        say(
+            f"{counted(len(waiting), 'run')} of {comparison.describe_length(length)} to do, and "
+            f"{len(arms) * seeds - len(waiting)} to reuse. Expect {duration(seconds)} of training.",
+            quiet,
         )
+        # Seed by seed, so that an ablation that is cut short has already compared every arm once.
+        waiting.sort(key=lambda run: run[0])
+        for number, (seed, name, asked, its_scans) in enumerate(waiting, start=1):
+            say(f"Run {number} of {len(waiting)}: {name}, seed {seed}.", quiet)
+            folder, arm = folders[name][seed], arms[name]
+            run_training(asked, data, folder, True, arm, runtime, quiet, its_scans, headings)
+    for note in scans.notes(change_config(config, teachers="self" if clicks else "none")):
+        say(note, quiet or bool(waiting))  # Each run has said so too.
 
     # The folders may be on the first process's disk alone.
-    results = group.gather(comparison.collect(folders, steps) if group.is_main else {})[0]
+    trial = {"steps": None, "minutes": None, "clicks": clicks} | length
+    results = group.gather(trial | comparison.collect(folders) if group.is_main else {})[0]
     if group.is_main:
         _report(results, out, quiet)
     return results
@@ -135,7 +166,7 @@ def _by_name(arms: Sequence[str] | Mapping[str, Arm]) -> dict[str, Arm]:
     if isinstance(arms, Mapping):
         pairs = list(arms.items())
     else:
-        pairs = [(name, ARMS[name]) if name in ARMS else _from_file(name) for name in arms]
+        pairs = [(name, NAMED[name]) if name in NAMED else _from_file(name) for name in arms]
     names = [name for name, _ in pairs]
     if (
         not names
@@ -151,12 +182,21 @@ def _by_name(arms: Sequence[str] | Mapping[str, Arm]) -> dict[str, Arm]:
 def _from_file(name: str) -> tuple[str, Arm]:
     file = find_config(name)
     if not file.is_file():
-        raise LidarKDError(f"There is no arm '{name}'. Give a YAML file, or {', '.join(ARMS)}.")
+        raise LidarKDError(f"There is no arm '{name}'. Give a YAML file, or {', '.join(NAMED)}.")
     return file.stem, Arm(file=file)
 
 
-def _pace(trainer: Trainer, batches: TrainingBatches) -> float:
+def _pace(
+    config: Config,
+    scans: Scans,
+    arm: Arm,
+    backend: Backend,
+    device: torch.device,
+    start: Student | None,
+) -> float:
     """Seconds for a step. Of two rounds over a few batches, the first only warms up."""
+    batches = TrainingBatches(scans.train, config)
+    trainer = new_trainer(batches, scans.folder, arm, backend, ProcessGroup(device), start)
     for _ in range(2):
         started = perf_counter()
         for number in range(TRIAL_BATCHES):

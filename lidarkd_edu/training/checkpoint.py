@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,8 @@ class Checkpoint:
             "steps": trainer.steps,
             "seconds": trainer.seconds,
             "skipped": trainer.skipped,
+            "lead": trainer.lead,
+            "advised": trainer.advised,
             "inherited": trainer.model.student.history,
         }
         metadata = {
@@ -57,7 +60,10 @@ class Checkpoint:
         """Load into `trainer`, by way of the CPU, so that the device never holds two copies."""
         counters = self._note("counters")
         states: list[dict[int, dict]] = [defaultdict(dict) for _ in trainer.optimizers]
-        self._copy(tensors := self._tensors(), _weights(trainer))
+        tensors = self._tensors()
+        has_adviser = any(name.startswith("adviser/") for name in tensors)
+        trainer.adviser = deepcopy(trainer.average) if has_adviser else None
+        self._copy(tensors, _weights(trainer))
         for name, value in tensors.items():
             if name.startswith("optimizer/"):
                 _, number, index, key = name.split("/")
@@ -67,6 +73,7 @@ class Checkpoint:
         if counters["scaler"]:  # Only float16 has one, and the precision may change.
             trainer.scaler.load_state_dict(counters["scaler"])
         trainer.steps, trainer.seconds = counters["steps"], counters["seconds"]
+        trainer.lead, trainer.advised = counters.get("lead", 0.0), counters.get("advised", False)
         trainer.skipped = counters["skipped"]
         trainer.model.student.history = counters.get("inherited", {})
 
@@ -100,9 +107,13 @@ class Checkpoint:
 
 
 def _weights(trainer: Trainer) -> dict[str, Tensor]:
-    """The live tensors of the model and of the averaged student."""
-    average = {f"average/{k}": v for k, v in trainer.average.state_dict().items()}
-    return _model_weights(trainer.model) | average
+    """The live tensors of the model, of the averaged student, and of any adviser."""
+    students = {"average": trainer.average, "adviser": trainer.adviser}
+    return _model_weights(trainer.model) | {
+        f"{role}/{name}": value
+        for role, student in students.items()
+        for name, value in (student.state_dict() if student else {}).items()
+    }
 
 
 def _model_weights(model: LidarKD) -> dict[str, Tensor]:

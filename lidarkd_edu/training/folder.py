@@ -137,10 +137,11 @@ class RunFolder:
                 with suppress(LidarKDError), outputs.writing(self.path / name) as draft:
                     draft.write_bytes(plots.as_png(draw(scores)))
 
-    def was_scored_on(self, frames: list[Frame]) -> bool:
+    def was_scored_on(self, frames: list[Frame], headings: int) -> bool:
         """Whether the student and its heads have their scores on just these frames."""
         scores = self.read_scores() if self.scores.exists() else {}
-        return "heads" in scores and scores["scored_on"] == fingerprint(frames)
+        turned = len(scores.get("headings", ())) == headings
+        return turned and scores["scored_on"] == fingerprint(frames)
 
     def _holds_a_run(self) -> bool:
         """A run that never took a step left nothing. A config with no log is the user's own."""

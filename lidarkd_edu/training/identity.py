@@ -10,10 +10,13 @@ from lidarkd_edu.data.tree import Frame, sequence_numbers, spread
 from lidarkd_edu.support.choices import Teachers
 from lidarkd_edu.support.naming import details_of, name_of
 from lidarkd_edu.training.parts import USED_WITH, Parts
+from lidarkd_edu.training.scans import Scans
 
 FREE = {
     "image": {"weights"},
+    "few_labels": {"cache_gb"},
     "train": {
+        "unlabelled",
         "validate_on",
         "workers",
         "cached_scans",
@@ -24,14 +27,16 @@ FREE = {
     },
 }
 """Settings that may change. The last two may only if the scans in a step stay as many."""
+PATHS = {"image": {"weights"}, "train": {"init", "unlabelled"}}
 OWN, NOT_GIVEN = "your own `{}`", "not given"
 
 
-def identify(config: Config, frames: list[Frame], n_processes: int, parts: Parts) -> dict[str, Any]:
+def identify(config: Config, scans: Scans, n_processes: int, parts: Parts) -> dict[str, Any]:
     """Describe a run. No path counts, so the run and the data may move."""
     return {
         "config": config.model_dump(mode="json"),
-        "the training data": fingerprint(frames),
+        "the training data": fingerprint(scans.with_label_files),
+        "the unlabelled data": fingerprint(scans.unlabelled * config.uses_tutor, labelled=False),
         "batch_size x accumulate x processes": config.train.scans_per_step(n_processes),
         **describe_parts(parts, config.teachers),
     }
@@ -48,11 +53,11 @@ def describe_parts(
     }
 
 
-def fingerprint(frames: list[Frame]) -> str:
-    """Describe labelled frames by all their names and sizes, and by the labels of some."""
+def fingerprint(frames: list[Frame], labelled: bool = True) -> str:
+    """Describe frames by all their names and sizes, and by the labels of some."""
     listing = [(f.sequence.name, f.scan.name, f.scan.stat().st_size) for f in frames]
     digest = sha256(ascii(listing).encode())
-    for frame in spread(frames, 64):
+    for frame in spread(frames, 64 * labelled):
         digest.update(frame.labels.read_bytes())
     return f"{len(frames)} scans (fingerprint {digest.hexdigest()[:8]})"
 
@@ -69,7 +74,7 @@ def history(batches: TrainingBatches, steps: int, inherited: list[int]) -> dict[
         "sequences": sorted({*sequence_numbers(batches.frames), *inherited}),
         "scans": len(batches.frames),
         "fine_tuned": config.train.init is not None,
-        "config": config.model_dump(mode="json", exclude={"image": {"weights"}, "train": {"init"}}),
+        "config": config.model_dump(mode="json", exclude=PATHS),
     }
 
 

@@ -1,8 +1,11 @@
 """The training loop: step after step, with the run folder kept up to date."""
 
 import random
-from contextlib import closing
+from contextlib import ExitStack, closing
+from copy import deepcopy
+from dataclasses import replace
 from functools import partial
+from math import inf
 from time import perf_counter
 from typing import Any
 
@@ -18,8 +21,11 @@ from lidarkd_edu.training.heads import score_heads
 from lidarkd_edu.training.identity import history
 from lidarkd_edu.training.loader import Loader
 from lidarkd_edu.training.stopping import SkipLimit, deferred_signals, exit_on_signal
-from lidarkd_edu.training.trainer import Trainer
+from lidarkd_edu.training.trainer import Trainer, class_weights
+from lidarkd_edu.training.tutoring import Tutor
 
+ADVICE_AT = 0.4
+"""So far into a run with a tutor, the student knows enough to help with the answers."""
 HEAD_SECONDS = 120
 """The heads are scored 50 times in a run, but no more often than this."""
 FORECAST_STEPS = (5, 25)
@@ -36,9 +42,11 @@ class Loop:
         held_out: list[Frame],
         folder: RunFolder | None,
         quiet: bool,
+        tutor: Tutor | None = None,
     ) -> None:
         self.trainer, self.config, self.group = trainer, trainer.config, trainer.group
         self.batches, self.held_out, self.folder, self.quiet = batches, held_out, folder, quiet
+        self.tutor = tutor
         self.saved_at = self.scored_at = self.warm_at = trainer.seconds
         self.first_step = trainer.steps
         self.final_heads: dict[str, float] | None = None
@@ -49,18 +57,30 @@ class Loop:
     def progress(self) -> float:
         """The share of the run that is done."""
         if self.config.time_limit:
-            return self.trainer.seconds / self.config.time_limit
+            lead = self.trainer.lead
+            return (self.trainer.seconds - lead) / (self.config.time_limit - lead)
         return self.trainer.steps / self.total_steps if self.total_steps else 1.0
 
     def run(self) -> None:
         trainer, skip_limit = self.trainer, SkipLimit(self.config.max_skips)
+        if self.tutor and self.progress < 1:
+            seconds = self._take_answers(self.tutor) + self.tutor.seconds
+            if not trainer.steps:  # A teacher's time is paid from the run's, but never most of it.
+                seconds = min(self.group.gather(seconds)[0], (self.config.time_limit or inf) / 2)
+                trainer.lead = trainer.seconds = seconds
         with (
             deferred_signals() as signals,
-            closing(Loader(self.batches, self.group, trainer.steps)) as loader,
+            ExitStack() as loading,
             progress_bar("Training", self.quiet, self.progress) as show,
         ):
             try:
+                loader = loading.enter_context(self._loader())
                 while self.progress < 1 and not any(self.group.gather(signals)):
+                    if self.tutor and not trainer.advised and self.progress >= ADVICE_AT:
+                        loading.close()  # Its workers have copies of the old answers.
+                        trainer.adviser, trainer.advised = deepcopy(trainer.average), True
+                        trainer.seconds += self.group.gather(self._take_answers(self.tutor))[0]
+                        loader = loading.enter_context(self._loader())
                     record = self._step(loader)
                     self.group.on_main(partial(self._keep, record))
                     skip_limit.note(trainer.steps, record.get("skipped"), last=self.progress >= 1)
@@ -71,6 +91,18 @@ class Loop:
                 self._finish()  # Also after an error, so that what was learnt is not lost.
             for received in filter(None, self.group.gather(signals)):
                 exit_on_signal(received[0])
+
+    def _loader(self) -> "closing[Loader]":
+        return closing(Loader(self.batches, self.group, self.trainer.steps))
+
+    def _take_answers(self, tutor: Tutor) -> float:
+        """Train on the tutor's answers from now on. Returns the seconds that they took."""
+        trainer, started = self.trainer, perf_counter()
+        taught = tutor.samples(trainer.adviser, trainer.backend)
+        self.batches.teach(taught, tutor.scans.census.is_whole)
+        weights = class_weights(trainer.model.config.loss, self.batches.frequency)
+        trainer.loss = replace(trainer.loss, class_weights=weights.to(self.group.device))
+        return perf_counter() - started
 
     def _step(self, loader: Loader) -> dict[str, Any]:
         """Take one step, and return its line of the log."""

@@ -22,9 +22,9 @@ USED_WITH = {
     "pool": ("both", "sequence"),
     "curves": ANY_TEACHER,
     "fusion": ANY_TEACHER,
-    "distill": ANY_TEACHER,
-    "encoder": ("both", "image"),
-    "trunk": (*ANY_TEACHER, "none"),
+    "distill": (*ANY_TEACHER, "camera"),
+    "encoder": ("both", "image", "camera"),
+    "trunk": (*ANY_TEACHER, "none", "camera", "self"),
     "feature_loss": ANY_TEACHER,
 }
 """The values of `teachers` with which each part is called."""

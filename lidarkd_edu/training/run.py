@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from math import pi
 from pathlib import Path
 
 from lidarkd_edu.branches.encoders import MakeEncoder
 from lidarkd_edu.config import Config, change_config
 from lidarkd_edu.curves import Curve
+from lidarkd_edu.data.census import WHOLE
 from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.evaluation import score_model, score_record
+from lidarkd_edu.few_labels.recipe import PLANS
 from lidarkd_edu.fusion import MakeFusion
 from lidarkd_edu.losses import Distill, FeatureLoss
 from lidarkd_edu.metrics import Scores
@@ -26,7 +29,9 @@ from lidarkd_edu.training.heads import score_heads
 from lidarkd_edu.training.identity import identify
 from lidarkd_edu.training.loop import Loop
 from lidarkd_edu.training.parts import Parts
-from lidarkd_edu.training.setup import Scans, new_trainer, starting_point
+from lidarkd_edu.training.scans import Scans
+from lidarkd_edu.training.setup import new_trainer, settle, starting_point
+from lidarkd_edu.training.tutoring import Tutor
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ def train(
     trunk: MakeTrunk | None = None,
     feature_loss: FeatureLoss | None = None,
     validate_on: Sequence[int] | None = None,
+    unlabelled: Sequence[Path | str] | Path | str = (),
     device: str | None = None,
     engine: Engine = "auto",
     segments: Segments = "torch",
@@ -63,16 +69,24 @@ def train(
 
     The run is written to the folder `out`, if given. With `resume`, a run that is there goes on.
     `pool`, `curves`, `fusion`, `distill`, `encoder` and `trunk` replace the library's own parts
-    with yours, and `feature_loss` adds one. `validate_on` sets `train.validate_on`.
+    with yours, and `feature_loss` adds one. `validate_on` and `unlabelled` set those of `train`.
     """
     if validate_on is not None:
         config = change_config(config, train={"validate_on": validate_on})
+    config = with_unlabelled(config, unlabelled)
     parts = Parts(
         pool, curves, fusion, distill, encoder=encoder, trunk=trunk, feature_loss=feature_loss
     )
     runtime = Runtime(choose_device(device), engine, segments, precision)
     folder = None if out is None else RunFolder(out)
     return run_training(config, data, folder, resume, parts, runtime, quiet)
+
+
+def with_unlabelled(config: Config, folders: Sequence[Path | str] | Path | str) -> Config:
+    """Record the folders in full, so that the run can go on from anywhere."""
+    given = [folders] if isinstance(folders, Path | str) else folders
+    paths = [str(Path(f).expanduser().absolute()) for f in given or config.train.unlabelled]
+    return change_config(config, train={"unlabelled": paths})
 
 
 def run_training(
@@ -83,9 +97,13 @@ def run_training(
     parts: Parts,
     runtime: Runtime,
     quiet: bool,
+    given: Scans | None = None,
+    headings: int = 1,
 ) -> Run:
-    """`train`, with its keywords gathered up."""
-    parts.check(config.teachers)
+    """`train`, with its keywords gathered up.
+
+    `given` scans replace those of `data`. The record of the scores has so many `headings`.
+    """
     group = ProcessGroup.join(runtime.device)
     quiet, runtime = quiet or not group.is_main, runtime._replace(device=group.device)
     backend = runtime.backend(training=True)
@@ -93,15 +111,15 @@ def run_training(
         raise LidarKDError(f"The processes chose {sorted(choices)}. Give --engine and --precision.")
     checkpoint = folder.checkpoint if folder and resume and folder.checkpoint.exists() else None
     config, start = starting_point(config, checkpoint, parts.trunk)
-    scans = group.on_all(
-        lambda: Scans.find(data, config.train).checked(config.classes, config.uses_image)
+    config, scans = group.on_all(
+        lambda: settle(config, given or Scans.find(data, config.train), parts, checkpoint, quiet)
     )
 
     with ExitStack() as held:
         if folder:
-            identity = identify(config, scans.train, group.size, parts)
+            identity = identify(config, scans, group.size, parts)
             group.on_main(lambda: folder.claim(held, identity, resume))
-        batches = TrainingBatches(scans.train, config)
+        batches = TrainingBatches(scans.train, config, scans.census.share < WHOLE)
         trainer = new_trainer(batches, scans.folder, parts, backend, group, start)
         if folder:
             folder.restore(trainer)
@@ -111,25 +129,38 @@ def run_training(
         camera = f", {batches.n_images:,} with an image" if config.uses_image else ""
         devices = group.device if group.size == 1 else f"{group.size} x {group.device.type}"
         say(f"Training on {counted(len(scans.train), 'scan')} of {source}{camera}.", quiet)
+        more = f", and {counted(len(scans.unlabelled), 'scan')} with none" * bool(scans.unlabelled)
+        found = f"Found {scans.census.describe(len(scans.train))}{more}."
+        say(f"{found} {PLANS.get(config.teachers, '')}".strip(), quiet)
         say(f"Teachers: {config.teachers}. Device: {devices}. Engine: {backend}.", quiet)
         say(f"Resuming after step {trainer.steps}.", quiet or not trainer.steps)
-        for note in scans.notes + batches.notes:
+        for note in scans.notes(config) + batches.notes:
             say(note, quiet)
-        loop = Loop(trainer, batches, scans.held_out, folder if group.is_main else None, quiet)
-        loop.run()
-        scores = _score(loop, Segmenter(trainer.average, *runtime)) if scans.held_out else None
+        tutor = None
+        if config.uses_tutor:
+            tutor = Tutor(config, scans, runtime, group, parts.encoder, quiet)
+        own_folder = folder if group.is_main else None
+        (loop := Loop(trainer, batches, scans.held_out, own_folder, quiet, tutor)).run()
+        scores = None
+        if scans.held_out:
+            scores = _score(loop, Segmenter(trainer.average, *runtime), headings)
     return Run(trainer.average, trainer.steps, scores)
 
 
-def _score(loop: Loop, segmenter: Segmenter) -> Scores:
+def _score(loop: Loop, segmenter: Segmenter, headings: int) -> Scores:
     """Score the finished student, and record that with its heads' scores on the same scans."""
     trainer, frames = loop.trainer, loop.held_out
     scores = score_model(segmenter, frames, loop.quiet, loop.group)
+    turns = [2 * pi * n / headings for n in range(1, headings)]
+    turned = [scores, *(score_model(segmenter, frames, True, loop.group, yaw) for yaw in turns)]
 
     def record() -> None:
         if loop.folder:
             heads = loop.final_heads or score_heads(trainer.model, frames, trainer.backend)
+            if loop.tutor:
+                heads = heads | loop.tutor.scores(trainer.average, trainer.backend)
             whole = score_record(scores, "valid", frames, segmenter) | {"heads": heads}
+            whole["headings"] = [{"accuracy": s.accuracy, "iou": s.iou} for s in turned]
             loop.folder.write_scores(whole, frames)
 
     loop.group.on_main(record)

@@ -1,89 +1,40 @@
-"""Everything before the first step: the scans, the model, its starting weights and its trainer."""
+"""Everything before the first step: the recipe, the model, its starting weights and its trainer."""
 
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from lidarkd_edu.classes import SEMANTIC_KITTI, Classes
-from lidarkd_edu.config import RESNET, Config, TrainConfig, change_config
-from lidarkd_edu.data.camera import camera_faults
+from lidarkd_edu.classes import SEMANTIC_KITTI
+from lidarkd_edu.config import Config, change_config
 from lidarkd_edu.data.dataset import TrainingBatches
-from lidarkd_edu.data.scan_files import read_image, read_indices, read_scan
-from lidarkd_edu.data.simulator import sample_folder
-from lidarkd_edu.data.tree import (
-    SPLITS,
-    Frame,
-    describe_sequences,
-    describe_unlabelled,
-    find_frames,
-    labelled,
-    left_out,
-    require_frames,
-    sequences_folder,
-    spread,
-)
+from lidarkd_edu.few_labels.recipe import choose_teachers
 from lidarkd_edu.sparse.backend import Backend
 from lidarkd_edu.student import MakeTrunk, Student
 from lidarkd_edu.support.distributed import ProcessGroup
-from lidarkd_edu.support.errors import LidarKDError
 from lidarkd_edu.training.checkpoint import Checkpoint
 from lidarkd_edu.training.parts import Parts
+from lidarkd_edu.training.scans import Scans, beside_sequences
 from lidarkd_edu.training.trainer import Trainer, new_loss
 
-IMAGES_CHECKED = 64
-"""Of each sequence, before a run. `lidarkd check` takes the time for all."""
 
-
-@dataclass(frozen=True)
-class Scans:
-    """The labelled frames to train on, and those to validate on, which training leaves out."""
-
-    folder: Path
-    train: list[Frame]
-    held_out: list[Frame]
-    unlabelled: list[Frame]
-    """The frames of the training sequences that have no label file."""
-    unscored: list[Frame]
-    """Likewise of the held-out sequence."""
-
-    @classmethod
-    def find(cls, data: Path | str | None, config: TrainConfig) -> "Scans":
-        """Find the frames of the config's sequences."""
-        folder = sample_folder() if data is None else Path(data).expanduser()
-        validate_on = config.validate_on or ()
-        sequences = config.sequences or [n for n in SPLITS["train"] if n not in validate_on]
-        for number in validate_on:  # Sequence 08 may be absent, but none that was asked for.
-            if not labelled(find_frames(folder, [number])):
-                raise LidarKDError(
-                    f"{folder} has no labelled scans in sequence {number:02d}. Change validate_on."
-                )
-        if validate_on and not find_frames(folder, sequences):
-            raise LidarKDError(
-                f"With {describe_sequences(validate_on)} left out for validate_on, {folder} has no "
-                "scans to train on. Name others in train.sequences."
-            )
-        train = require_frames(folder, sequences, need_labels=True)
-        valid = find_frames(folder, sorted(set(validate_on or SPLITS["valid"]) - set(sequences)))
-        held_out = labelled(valid)
-        unlabelled = left_out(find_frames(folder, sequences), train)
-        return cls(folder, train, held_out, unlabelled, left_out(valid, held_out))
-
-    def checked(self, classes: Classes, camera: bool) -> "Scans":
-        """Try some files. A fault that many share should not wait for the run's end."""
-        for frame in spread(self.held_out, 8):
-            read_indices(frame.labels, frame.scan, classes, len(read_scan(frame.scan)))
-            if camera and frame.image.exists():
-                read_image(frame.image)
-        with_camera = self.train + self.held_out if camera else []
-        if fault := next(camera_faults(with_camera, IMAGES_CHECKED), None):
-            raise LidarKDError(fault)
-        return self
-
-    @property
-    def notes(self) -> list[str]:
-        unused = {"training": self.unlabelled, "the scores": self.unscored}
-        return [describe_unlabelled(frames, use) for use, frames in unused.items() if frames]
+def settle(
+    config: Config, scans: Scans, parts: Parts, checkpoint: Checkpoint | None, quiet: bool
+) -> tuple[Config, Scans]:
+    """Count the labels, choose the teachers if the config leaves that open, and try their files."""
+    scans = scans.counted(config.classes, quiet)
+    if config.teachers == "auto":
+        if checkpoint:
+            teachers = checkpoint.identity()["config"]["teachers"]
+        elif replace(parts, trunk=None).given():  # The other parts belong to the paper's teachers.
+            teachers = "both"
+        else:
+            teachers = choose_teachers(scans.census, scans.train, scans.unlabelled)
+        config = change_config(config, teachers=teachers)
+    parts.check(config.teachers)
+    fitted = config.teachers == "camera"
+    return config, scans.checked(config.classes, config.uses_image or fitted, unlabelled=fitted)
 
 
 def starting_point(
@@ -100,7 +51,8 @@ def starting_point(
     # Its classes stay too, unless the config has a map of its own.
     kept = ["student", "preparation"] + ["classes"] * (config.classes == SEMANTIC_KITTI)
     fusion = {"scales": min(config.fusion.scales, len(source["student"]["widths"]) - 1)}
-    return change_config(config, None, fusion=fusion, **{key: source[key] for key in kept}), start
+    changes = {key: source[key] for key in kept} | {"fusion": fusion, "teachers": config.teachers}
+    return change_config(config, None, **changes), start
 
 
 def new_trainer(
@@ -118,12 +70,21 @@ def new_trainer(
     if start:
         model.student.initialize_from(start)
     loss = new_loss(config.loss, batches.frequency, group.device, parts.distill, parts.feature_loss)
-    return Trainer(model.to(group.device), loss, backend, group)
+    trainer = Trainer(model.to(group.device), loss, backend, group)
+    if start and config.uses_tutor and start.blueprint.classes == config.classes:
+        trainer.adviser = deepcopy(trainer.average)  # It has something to say from the start.
+    return trainer
+
+
+def local_weights(data: Path, encoder: str) -> Path | None:
+    """The encoder's weights that `lidarkd download` put beside the scans, if it did."""
+    file = beside_sequences(data) / f"{encoder}.safetensors"
+    return file if file.exists() else None
 
 
 def with_local_weights(config: Config, data: Path) -> Config:
-    """Use the ResNet34 weights that `lidarkd download` put beside the scans, if it did."""
-    file = sequences_folder(data).resolve().parent / f"{RESNET}.safetensors"
-    if config.image.weights or config.image.encoder != RESNET or not file.exists():
+    """Let the image branch use such weights."""
+    file = local_weights(data, config.image.encoder)
+    if config.image.weights or not (file and config.uses_image):
         return config
     return change_config(config, image={"weights": str(file)})

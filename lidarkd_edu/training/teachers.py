@@ -28,8 +28,12 @@ def load_teachers(run: Path | str, data: Path | str | None = None, **parts: Any)
         raise LidarKDError(f"{checkpoint.path} does not exist. Give the folder of a whole run.")
     identity = checkpoint.identity()
     config = Config.model_validate(identity["config"])
-    if config.teachers == "none":
-        raise LidarKDError(f"{run} was trained with no teachers. Give another run.")
+    if not (config.uses_image or config.uses_sequence):
+        camera = " The camera's score is in its scores.json." * (config.teachers == "camera")
+        raise LidarKDError(
+            f"{run} was trained with no teachers that a checkpoint holds.{camera} "
+            "Give a run with --teachers both, image or sequence."
+        )
     needed = describe_parts(own, config.teachers, only=(*MODULES, "curves"))
     if changed := differences(identity, {"config": identity["config"], **needed}):
         raise LidarKDError(

@@ -12,6 +12,7 @@ from lidarkd_edu.config import LossConfig
 from lidarkd_edu.losses import Distill, FeatureLoss, TotalLoss, forward_kl, reverse_kl
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.sparse.backend import Backend
+from lidarkd_edu.student import Student
 from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.support.errors import is_out_of_memory
 from lidarkd_edu.training.optimizer import (
@@ -29,6 +30,12 @@ SYNC_NORMS_ON = ("cuda",)
 """Elsewhere the wait for each norm would cost more than the step."""
 
 
+def class_weights(config: LossConfig, frequency: np.ndarray) -> Tensor:
+    """The weights (K,) in the cross-entropy of classes with these shares (K,) of the points."""
+    # The floor keeps a class of a few points from outweighing all the others.
+    return torch.tensor(frequency.clip(min=1e-3) ** -config.class_weight_power).float()
+
+
 def new_loss(
     config: LossConfig,
     frequency: np.ndarray,
@@ -37,10 +44,8 @@ def new_loss(
     feature_loss: FeatureLoss | None = None,
 ) -> TotalLoss:
     """Build L_total for classes that have the shares `frequency` (K,) of the points."""
-    # The floor keeps a class of a few points from outweighing all the others.
-    weights = torch.tensor(frequency.clip(min=1e-3) ** -config.class_weight_power)
     distill = distill or (forward_kl if config.kl == "forward" else reverse_kl)
-    weights = weights.to(device, torch.float32)
+    weights = class_weights(config, frequency).to(device)
     return TotalLoss(
         config.alpha, config.temperature, config.lovasz, weights, distill, feature_loss, config.beta
     )
@@ -87,6 +92,10 @@ class Trainer:
         magnify = self.backend.dtype == torch.float16
         self.scaler = torch.amp.GradScaler(self.group.device.type, 2.0**10, enabled=magnify)
         self.steps, self.seconds, self.skipped = 0, 0.0, {"not finite": 0, OUT_OF_MEMORY: 0}
+        self.lead, self.advised = 0.0, False
+        """The `seconds` that fitting a teacher took, and whether `adviser` is this run's own."""
+        self.adviser: Student | None = None
+        """The student as it was when it last helped a fitted teacher to answer."""
         self.updating = False
         """True while the weights are half changed, and must not be saved."""
 
