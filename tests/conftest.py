@@ -18,6 +18,13 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def feature_cache(tmp_path_factory, monkeypatch):
+    """Each test has its own folder of image features."""
+    monkeypatch.setenv("LIDARKD_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder / "features"
+
+
 @pytest.fixture(scope="session")
 def sample():
     """The simulated sample. Do not change it: use `tree` for that."""

@@ -44,8 +44,8 @@ def test_runs_on_changed_data_are_not_reused_as_they_are(tree, tmp_path):
         ablate(short(1), tree, tmp_path / "out", ["alone"], 1, quiet=True)
 
 
-def test_the_seven_arms_differ_and_one_is_the_default():
-    base = load_config("laptop")
+def test_the_seven_arms_differ_and_one_is_the_preset_with_both_teachers():
+    base = load_config("laptop", teachers="both")
     configs = {name: change_config(base, arm.file, **arm.changes) for name, arm in ARMS.items()}
     assert len(set(configs.values())) == 7 and configs["d-gridpool"] == base
 
@@ -61,6 +61,6 @@ def test_the_table_gives_mean_spread_small_classes_and_teachers():
         iou = {"car": 1, "pole": miou, "person": 0.1, "bicycle": 0}
         return {"miou": miou, "iou": iou, "heads": heads, "seconds": 90}
 
-    points = {"car": 9, "pole": 9, "person": 9, "bicycle": 0}
+    points = {"car": 900, "pole": 9, "person": 1, "bicycle": 0}
     _, rows = comparison.table({"points": points, "arms": {"a": [run(0.3), run(0.4), run(0.5)]}})
-    assert rows == [["a", "40.0 ± 10.0", "25.0 ± 5.0", "20.0 (40.0)", "-", "-", "1.5"]]
+    assert rows == [["a", "40.0 ± 10.0", "70.0 ± 5.0", "25.0 ± 5.0", "20.0 (40.0)", "1.5"]]

@@ -12,9 +12,11 @@ import torch
 from safetensors.torch import save_file
 
 from lidarkd_edu import LidarKDError, cli, load_config, train
+from lidarkd_edu.config import DINOV2
 from lidarkd_edu.data import download
 
 FILES = {"sequences/00/a.bin": b"first", "sequences/00/b.bin": b"second", "c.txt": b"third"}
+EXTRAS = {"unlabelled/d.bin": b"fourth", f"{DINOV2}.safetensors": b"fifth"}
 
 
 @pytest.fixture
@@ -28,7 +30,7 @@ def server(tmp_path, monkeypatch):
 
     with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as http:
         lines = []
-        for name, content in FILES.items():
+        for name, content in (FILES | EXTRAS).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
             url = f"http://127.0.0.1:{http.server_port}/{name}"
@@ -50,6 +52,13 @@ def test_it_fetches_everything_once_and_shows_the_licence(server, tmp_path, caps
     assert len(server[1]) == len(FILES)
     assert "non-commercial" in capsys.readouterr().out
     assert "Behley" in (out / "DATA_LICENCE.txt").read_text()
+
+
+def test_unlabelled_scans_and_the_encoder_come_when_asked_for(server, tmp_path, lidarkd):
+    for option, name in zip(["--unlabelled", "--encoder"], EXTRAS, strict=True):
+        assert not (tmp_path / "out" / name).exists()
+        lidarkd("download", "--out", tmp_path / "out", option)
+        assert (tmp_path / "out" / name).read_bytes() == EXTRAS[name]
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("gone", "HTTPError"), ("cut", "hash is wrong")])
@@ -92,10 +101,11 @@ def test_training_takes_the_weights_beside_the_scans(tree, monkeypatch):
         "lidarkd_edu.training.loop.Loop.run", lambda s: models.append(s.trainer.model)
     )
     before = sorted(tree.rglob("*"))
-    train(load_config("laptop", augmentation={"paste": 0}), tree, device="cpu", quiet=True)
+    config = load_config("laptop", teachers="both", augmentation={"paste": 0})
+    train(config, tree, device="cpu", quiet=True)
     assert torch.equal(models[0].image.encoder.conv1.weight, weights["conv1.weight"])
     assert sorted(tree.rglob("*")) == before
 
     (tree / name).write_bytes(b"cut")
     with pytest.raises(LidarKDError, match="cut short"):
-        train(load_config("laptop", augmentation={"paste": 0}), tree, quiet=True)
+        train(config, tree, quiet=True)

@@ -61,12 +61,20 @@ def simulate(
     print(f"Wrote {counted(scans, 'simulated scan')} to {out}")
 
 
-def download(out: Annotated[Path, path_option("Folder to fill; run again to resume.")]) -> None:
+def download(
+    out: Annotated[Path, path_option("Folder to fill; run again to resume.")],
+    unlabelled: Annotated[
+        bool, Option("--unlabelled", help="Also 100 scans with photographs only (275 MB).")
+    ] = False,
+    encoder: Annotated[
+        bool, Option("--encoder", help="Also DINOv2, for the camera teacher (346 MB).")
+    ] = False,
+) -> None:
     """Fetch 45 real labelled scans and the ResNet34 weights (234 MB), to then work offline."""
     from lidarkd_edu.data import download
     from lidarkd_edu.support.terminal import progress_bar
 
     print(download.LICENCE, flush=True)
     with progress_bar("Downloading", quiet=False) as show:
-        fetched = download.download(out, show)
+        fetched = download.download(out, show, unlabelled, encoder)
     print(f"{out} is complete, and every hash is right. Files fetched now: {fetched}.")

@@ -55,7 +55,7 @@ def simulate_clicks(
     clicks = np.full_like(truth, UNLABELED)
     for label in range(len(classes)):
         clicks[rng.permutation(np.flatnonzero(truth == label))[:n]] = label
-    clicked = []
+    clicked: list[Clicked] = []
     for frame, own in zip(frames, np.split(clicks, np.cumsum([*map(len, truths)])), strict=False):
         if (own != UNLABELED).any():
             clicked.append(Clicked(frame.scan, folder / f"{len(clicked)}.label"))

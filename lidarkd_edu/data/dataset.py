@@ -74,8 +74,8 @@ class TrainingBatches(Dataset[Batch]):
         repeats = max((len(own) - len(whole)) // len(samples), 1)
         self.scans = [*samples * repeats, *own, *whole * (WHOLE_WEIGHT - 1)]
         K, survey = len(self.frequency), self._survey()
-        counts = sum(np.bincount(sample.labels + 1, minlength=K + 1)[1:] for sample in survey)
-        self.frequency = counts / np.sum(counts)
+        counts = np.sum([np.bincount(s.labels + 1, minlength=K + 1)[1:] for s in survey], axis=0)
+        self.frequency = counts / max(counts.sum(), 1)
         self.bank = self._collect_objects()
 
     def __getitem__(self, n: int) -> Batch:

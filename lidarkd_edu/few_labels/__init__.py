@@ -1,1 +1,1 @@
-"""Teachers for scans with few labels or none: a camera head that is fitted first, or the student."""
+"""Teachers for scans with few labels: a camera head that is fitted first, or the student."""

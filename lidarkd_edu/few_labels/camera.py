@@ -51,9 +51,7 @@ class CameraTeacher:
     """(K,): the classes of which it has seen a label."""
 
     @classmethod
-    def fit(
-        cls, sights: list[Sight], features: Features, n_classes: int, pool_size: int = POOL
-    ) -> "CameraTeacher | None":
+    def fit(cls, sights: list[Sight], features: Features, n_classes: int) -> "CameraTeacher | None":
         """Fit the head to whatever labels the photographs show. With none, there is no teacher."""
         clicks = sum(int((s.sample.labels[s.view.seen] >= 0).sum()) for s in sights)
         if not clicks:
@@ -63,13 +61,14 @@ class CameraTeacher:
             for s in sights
         ]
         most = max(EXAMPLES // sum((y >= 0).any() for y in labels), 12)
+        pooled = min(POOL // len(sights) + 1, 1000)  # More of one photograph would only repeat it.
         rng, examples, classes, pools = np.random.default_rng(0), [], [], []
         for sight, y in zip(sights, labels, strict=True):
             feature_map, shuffled = features(sight.image), rng.permutation(len(y))
             rows = np.concatenate([shuffled[y[shuffled] == c][:most] for c in range(n_classes)])
             examples.append(sight.view.features(feature_map, rows))
             classes.append(torch.from_numpy(y[rows]))
-            pools.append(sight.view.features(feature_map, shuffled[: pool_size // len(sights) + 1]))
+            pools.append(sight.view.features(feature_map, shuffled[:pooled]))
         X, pool = torch.cat(examples), torch.cat(pools)
 
         mean, scale = pool.mean(0), 1 / pool.std(0, correction=0).clamp(min=1e-2)

@@ -117,7 +117,7 @@ class Features:
         return encoder.eval().to(self.device), geometry
 
     def _from_timm(self) -> nn.Module:
-        name, weights = self.config.encoder, self.weights and str(self.weights)
+        name, weights = self.config.encoder, str(self.weights) if self.weights else None
         try:
             return timm_encoder(ImageConfig(encoder=name, weights=weights, stem_stride=2))
         except LidarKDError as error:

@@ -124,7 +124,8 @@ def ablate(
             folder = Path(held.enter_context(TemporaryDirectory()))
             return found.clicked(classes, clicks, seed, folder) if clicks else found
 
-        waiting, seconds = [], 0.0
+        waiting: list[tuple[int, str, Config, Scans]] = []
+        seconds = 0.0
         for (name, arm), seed in product(arms.items(), range(seeds)):
             shared = config.train.model_dump(include={"validate_on", "unlabelled"})
             asked = change_config(config, arm.file, **arm.changes)
