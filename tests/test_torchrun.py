@@ -15,7 +15,7 @@ from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.data.tree import find_frames
 from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.training.loader import Loader
-from tests.helpers import read_log, same_tensors, short
+from tests.helpers import read_log, same_tensors, short, with_small_encoder
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="torchrun is tried on Linux only")
 
@@ -89,3 +89,15 @@ def test_processes_and_accumulation_share_out_one_stream(sample):
     (whole,) = second_step(0, 1, batch_size=4)
     (a, c), (b, d) = (second_step(rank, 2, batch_size=1, accumulate=2) for rank in (0, 1))
     assert torch.equal(torch.cat([a, b, c, d]), whole)
+
+
+def test_two_share_the_encoding_and_follow_a_camera_teacher(tree, tmp_path, feature_cache):
+    for frame in find_frames(tree, [0])[2:]:
+        frame.labels.unlink()
+    settings = {"teachers": "auto", "few_labels": with_small_encoder(tree), "train": {"workers": 1}}
+    (config := tmp_path / "c.yaml").write_text(json.dumps(settings))
+    options = ["--preset", "tiny", "--config", config, "--steps", 4, "--device", "cpu"]
+    torchrun("-m", "lidarkd_edu", "train", tree, "--out", tmp_path / "run", *options)
+    log = read_log(tmp_path / "run")
+    assert [line["world_size"] for line in log] == [2] * 4 and log[-1]["distill_camera"] > 0
+    assert len(list(feature_cache.iterdir())) == 8
