@@ -116,7 +116,7 @@ class Card(TorchDispatchMode):
             (Tensor, "is_cpu", lambda _: property(self.on_host)),
             (Tensor, "to", self._upload),
             (Tensor, "new_tensor", lambda make: lambda *a, **k: self._listed(make, *a, **k)),
-            (F, "layer_norm", _in_float32),
+            *[(*place, _in_float32) for place in [(F, "layer_norm"), (Tensor, "exp")]],
             *[(Tensor, name, self._download) for name in ("cpu", "tolist", "numpy")],
             *[(torch, name, self._factory) for name in FACTORIES.split()],
             *[(triton_kernels, name, self._kernel) for name in ("product", "weight_gradient")],

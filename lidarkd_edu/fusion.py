@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from lidarkd_edu.serialization import Patches, patch_attention
-from lidarkd_edu.sparse.norm import BatchNorm
+from lidarkd_edu.sparse.norm import BatchNorm, LayerNorm
 
 MakeFusion = Callable[[int, int], nn.Module]
 """Builds a module like `Fusion` from (width, heads)."""
@@ -26,7 +26,7 @@ class Attention(nn.Module):
         # With one head this is the paper's equation, which has no projection after the attention.
         self.heads = heads
         self.W_Q, self.W_K, self.W_V = (nn.Linear(width, width) for _ in range(3))
-        self.norm = nn.LayerNorm(width)
+        self.norm = LayerNorm(width)
 
     def forward(self, query: Tensor, context: Tensor, mask: Tensor | None) -> Tensor:
         """`query`, `context` and the result are (patches, points, channels)."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lidarkd_edu.batch import Batch
+from lidarkd_edu.branches.chunks import sparingly
 from lidarkd_edu.branches.encoders import MakeEncoder
 from lidarkd_edu.branches.image import ImageBranch
 from lidarkd_edu.branches.selection import TeacherPoints
@@ -142,7 +143,7 @@ class TeacherHeads(nn.ModuleDict):
             logits, F_tv_seen, features = self[t](F_t[t], F_v[seen], points.patches(seen))
             F_tv[t][seen] = F_tv_seen.to(F_v.dtype)
             heads.append(Head(t, logits, G[seen], self.lambdas[t], voxel[seen], features=features))
-        logits = self.fused_head(torch.cat([*F_tv.values(), F_v], dim=1))
+        logits = sparingly(self.fused_head, torch.cat([*F_tv.values(), F_v], dim=1))
         return [*heads, Head("fused", logits, G, self.lambdas["fused"], voxel, self.distill_fused)]
 
 
@@ -167,4 +168,4 @@ class FusedStream(nn.Module):
         (F_v, F_{v-t}) that a loss on features compares."""
         F_t, F_v = self.project_own(F_t), self.project_v(F_v)
         F_vt, F_tv = self.fusion(F_t + F_v if self.shortcut else F_t, F_v, patches)
-        return self.head(F_vt), F_tv, (F_v, F_vt)
+        return sparingly(self.head, F_vt), F_tv, (F_v, F_vt)

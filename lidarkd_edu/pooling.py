@@ -58,7 +58,8 @@ def merge_cells(tokens: Tokens, level: Tensor) -> tuple[Tokens, Tensor]:
     first = size.cumsum(0) - size
     # Any member's codes put the cell in its place along a curve. Only distances need its centre.
     p = segment_mean(tokens.p, cell, len(size))
-    return Tokens(p, tokens.q[first], level[first], tokens.z[first], tokens.codes[:, first]), cell
+    q, z, codes = tokens.q[first], tokens.z[first], tokens.codes[:, first]
+    return Tokens(p, q, level[first], z, codes, tokens.n_scans), cell
 
 
 class GridPool(nn.Module):
@@ -101,7 +102,7 @@ class DGridPool(GridPool):
 
     def aggregate(self, h: Tensor, cell: Tensor, n_cells: int) -> Tensor:
         a = segment_softmax(h @ self.u, cell, n_cells)
-        return segment_sum(a[:, None] * h, cell, n_cells)
+        return segment_sum(a[:, None] * h, cell, n_cells).to(h.dtype)
 
 
 class RangeDGridPool(DGridPool):

@@ -55,6 +55,11 @@ class Patches:
         """(P, K, C) -> (N, C). The outputs of borrowed tokens are dropped."""
         return x.flatten(0, 1).index_select(0, self.slot)
 
+    def along(self, order: Tensor) -> "Patches":
+        """Make the same cuts in another `order` (N,) of the tokens, if these were in their own."""
+        slot = torch.empty_like(order).scatter_(0, order, self.slot)
+        return Patches(order[self.index], slot, self.mask)
+
 
 def cut_patches(order: Tensor, counts: Sequence[int], size: int) -> Patches:
     """Cut the sorted tokens `order` (N,) into patches, for scans of `counts` tokens each."""
@@ -102,6 +107,8 @@ class Tokens:
     """(N,): Z-order code of q, after the scan's number."""
     codes: Tensor
     """(curves, N): the same along each curve that attention follows."""
+    n_scans: int | None = None
+    """If it is not given, Python must wait for a GPU to tell."""
 
     @cached_property
     def scan(self) -> Tensor:
@@ -111,11 +118,18 @@ class Tokens:
     @cached_property
     def counts(self) -> list[int]:
         """The number of tokens in each scan."""
-        return count_by_scan(self.scan, int(self.scan[-1]) + 1)
+        return count_by_scan(self.scan, self.n_scans or int(self.scan[-1]) + 1)
 
     def patches(self, curve: int, size: int) -> Patches:
         """Sort the tokens along one of their curves, and cut them into patches."""
-        return cut_patches(self.codes[curve].argsort(stable=True), self.counts, size)
+        if size not in self._cuts:  # They are the same along every curve.
+            unsorted = torch.arange(len(self.z), device=self.z.device)
+            self._cuts[size] = cut_patches(unsorted, self.counts, size)
+        return self._cuts[size].along(self.codes[curve].argsort(stable=True))
+
+    @cached_property
+    def _cuts(self) -> dict[int, Patches]:
+        return {}
 
 
 def tokenize(

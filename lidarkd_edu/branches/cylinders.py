@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lidarkd_edu.batch import Batch
-from lidarkd_edu.branches.chunks import in_chunks
+from lidarkd_edu.branches.chunks import sparingly
 from lidarkd_edu.config import GridConfig
 from lidarkd_edu.sparse.dense import Linear
 from lidarkd_edu.sparse.norm import BatchNorm
@@ -60,5 +60,5 @@ class PointNetwork(nn.Module):
         """Points (N, 4) -> voxel features (V, 16)."""
         offset = part.c - part.centres()[:, part.index]
         features = torch.cat([offset.T, part.c.T, points[:, :2], points[:, 3:]], dim=1)
-        h = in_chunks(self.mlp, features)
+        h = sparingly(self.mlp, features)
         return self.compress(segment_max(h, part.index, len(part.voxels)))

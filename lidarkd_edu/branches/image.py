@@ -89,7 +89,7 @@ class ImageBranch(nn.Module):
     def _run_encoder(self, photos: list[Photo]) -> list[list[Tensor]]:
         images = self.geometry.fit([(photo.rgb - self.mean) / self.std for photo in photos])
         stages = feature_maps(self.encoder, images)
-        return [[stage[i] for stage in stages] for i in range(len(photos))]
+        return [list(maps) for maps in zip(*stages, strict=True)]
 
 
 def read_pixels(feature_map: Tensor, pixels: Tensor) -> Tensor:

@@ -1,20 +1,27 @@
 """The sequence branch (Fig. 3): Point Transformer V3 (Wu et al., 2024), with any pooling."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lidarkd_edu.batch import Batch
-from lidarkd_edu.branches.chunks import in_chunks
+from lidarkd_edu.branches.chunks import sparingly
 from lidarkd_edu.config import SequenceConfig
 from lidarkd_edu.curves import Curve
 from lidarkd_edu.pooling import Pool
-from lidarkd_edu.serialization import DEPTH, Patches, Tokens, patch_attention, quantise, tokenize
+from lidarkd_edu.serialization import (
+    DEPTH,
+    Patches,
+    Tokens,
+    patch_attention,
+    quantise,
+    tokenize,
+)
 from lidarkd_edu.sparse.conv import SubmanifoldConv
-from lidarkd_edu.sparse.norm import gelu, norm_and_gelu
+from lidarkd_edu.sparse.norm import LayerNorm, gelu, norm_and_gelu
 from lidarkd_edu.sparse.segments import segment_mean
 from lidarkd_edu.sparse.voxels import Voxels
 
@@ -50,11 +57,11 @@ class Block(nn.Module):
         super().__init__()
         self.heads, self.drop_path = heads, drop_path
         self.conv = SubmanifoldConv(width, width, bias=True)
-        self.position = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width))
-        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.position = nn.Sequential(nn.Linear(width, width), LayerNorm(width))
+        self.qkv = nn.Sequential(LayerNorm(width), nn.Linear(width, 3 * width))
         self.out = nn.Linear(width, width)
         self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), gelu(), nn.Linear(4 * width, width)
+            LayerNorm(width), nn.Linear(width, 4 * width), gelu(), nn.Linear(4 * width, width)
         )
 
     def forward(self, x: Tensor, layout: Layout, patches: Patches) -> Tensor:
@@ -62,13 +69,15 @@ class Block(nn.Module):
         x = x + self.position(layout.convolve(self.conv, x))
         Q, K, V = self.qkv(patches.split(x)).chunk(3, dim=2)
         attended = patches.merge(patch_attention(Q, K, V, self.heads, patches.mask))
-        x = x + self._drop(self.out(attended))
-        return x + self._drop(in_chunks(self.mlp, x))
+        x = self._add(x, self.out(attended))
+        return self._add(x, sparingly(self.mlp, x))  # Its middle is four times as wide as x.
 
-    def _drop(self, x: Tensor) -> Tensor:
+    def _add(self, x: Tensor, change: Tensor) -> Tensor:
+        """x + change, except for the tokens that skip the layer."""
         if not (self.training and self.drop_path):
-            return x
-        return x * F.dropout(x.new_ones(len(x), 1), self.drop_path)
+            return x + change
+        share = 1 - self.drop_path
+        return x.addcmul(change, x.new_empty(len(x), 1).bernoulli_(share), value=1 / share)
 
 
 class Stage(nn.ModuleList):
@@ -133,6 +142,7 @@ class SequenceBranch(nn.Module):
         p, size = batch.points[:, :3], self.config.patch_size
         q = quantise(p, batch.scan, batch.n_scans, self.config.grid_size)
         tokens, kept, token = tokenize(p, q, batch.scan, self.curves, at_random=self.training)
+        tokens = replace(tokens, n_scans=batch.n_scans)
         layout = Layout(tokens, 0, size, shuffle=self.training)
         x = self.stem_activation(layout.convolve(self.stem, batch.points[kept]))
         x = self.encoder[0](x, layout)

@@ -1,5 +1,6 @@
 """Normalisation and activation for lists of points or voxels, whose length always varies."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -7,10 +8,24 @@ from torch import Tensor, nn
 class BatchNorm(nn.BatchNorm1d):
     """`BatchNorm1d` on (N, C) that also trains on one row, which has no variance of its own."""
 
+    is_synced = False
+    """Whether each forward pass is a message to other processes."""
+
     def forward(self, x: Tensor) -> Tensor:
         learns, momentum = self.training and x.shape[0] > 1, self.momentum or 0.0
         statistics = self.running_mean, self.running_var
         return F.batch_norm(x, *statistics, self.weight, self.bias, learns, momentum, self.eps)
+
+
+class LayerNorm(nn.LayerNorm):
+    """Keeps bfloat16. Autocast would double the memory of its input, and of all sums after it."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.bfloat16 not in (x.dtype, self.weight.dtype):
+            return super().forward(x)
+        with torch.autocast(x.device.type, enabled=False):  # Its own sums are still in float32.
+            x, weight, bias = x.bfloat16(), self.weight.bfloat16(), self.bias.bfloat16()
+            return F.layer_norm(x, self.normalized_shape, weight, bias, self.eps)
 
 
 def gelu() -> nn.GELU:

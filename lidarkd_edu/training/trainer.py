@@ -14,6 +14,7 @@ from lidarkd_edu.model import LidarKD
 from lidarkd_edu.sparse.backend import Backend
 from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.support.errors import is_out_of_memory
+from lidarkd_edu.training.casting import HalfWeights
 from lidarkd_edu.training.optimizer import (
     float_state,
     new_optimizers,
@@ -79,6 +80,7 @@ class Trainer:
             model, model.student.unet, self.config, model.rate_shares()
         )
         self.weights = [p for p in model.parameters() if p.requires_grad]
+        self.half_weights = HalfWeights(model, self.backend)
         self.statistics = [b.view(-1) for b in model.buffers() if b.is_floating_point()]
         self.counters = [b.view(-1) for b in model.buffers() if not b.is_floating_point()]
         # Listed once: walking through the modules at each step would keep a GPU waiting.
@@ -144,10 +146,11 @@ class Trainer:
     def _backward(self, batch: Batch, share: float) -> dict[str, float]:
         """Add a share of one batch's gradient. Returns its loss terms, or none if it is too big."""
         try:
-            with self.backend.active():
-                terms = loss_terms(self.model, self.loss, batch)
-            values = torch.stack(list(terms.values()))
-            self.scaler.scale(share * values.sum()).backward()
+            with self.half_weights.in_use():
+                with self.backend.active():
+                    terms = loss_terms(self.model, self.loss, batch)
+                values = torch.stack(list(terms.values()))
+                self.scaler.scale(share * values.sum()).backward()
             report = dict(zip(terms, values.tolist(), strict=True))  # One copy from the device.
         except Exception as error:
             if not is_out_of_memory(error):
