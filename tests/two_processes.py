@@ -5,12 +5,13 @@ from copy import deepcopy
 from itertools import count
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import save_file
 from torch import nn
 from torch.testing import assert_close
 
-from lidarkd_edu import load_config, train
+from lidarkd_edu import LidarKDError, load_config, train
 from lidarkd_edu.sparse.norm import BatchNorm
 from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.training import trainer
@@ -63,6 +64,14 @@ def train_with_trouble(name, **length):
     save_file(state | run.student.state_dict(), out / f"{name}-{group.rank}.safetensors")
 
 
+def values_of_any_size_and_errors_reach_everyone():
+    assert group.gather({"rank": [7] * 999 * group.rank}) == [{"rank": []}, {"rank": [7] * 999}]
+    assert group.numbers(0.1 + group.rank) == [0.1, 1.1]
+    with pytest.raises(LidarKDError if group.is_main else OSError, match="no such file"):
+        group.on_all(lambda: group.is_main or (out / "no such file").read_text())
+
+
+values_of_any_size_and_errors_reach_everyone()
 synced_norms_equal_one_norm_over_all_rows()
 train_with_trouble("plain", steps=8)
 trainer.SYNC_NORMS_ON = ("cpu",)

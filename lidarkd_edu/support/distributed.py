@@ -2,7 +2,7 @@
 
 import atexit
 import os
-import time
+import pickle
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -16,6 +16,18 @@ from lidarkd_edu.support.errors import LidarKDError
 T = TypeVar("T")
 TIMEOUT = timedelta(minutes=30)
 """A process that waits this long for another ends the run, which can then be resumed."""
+_sent: list[Tensor] = []
+"""The messages that a thread of the group may still hold."""
+
+
+def add_up(message: Tensor) -> Tensor:
+    """Replace `message` by its sum over the processes, and return it."""
+    # A thread that frees a message needs Python's lock. Torch 2.5 holds that lock while it ends
+    # the threads, and would deadlock. So messages are kept here until the threads have let go.
+    held = [old for old in _sent if old._use_count() > 1]  # type: ignore[attr-defined]
+    _sent[:] = [*(old for old in held if old is not message), message]
+    dist.all_reduce(message)
+    return message
 
 
 class ProcessGroup:
@@ -36,35 +48,41 @@ class ProcessGroup:
         if not dist.is_initialized():
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
             atexit.register(dist.destroy_process_group)
-            # This runs first. Torch 2.5 deadlocks if a thread of the group still waits for Python's
-            # lock, to free the last message, when the group is destroyed.
-            atexit.register(time.sleep, 0.5)
         return cls(device, dist.get_rank(), dist.get_world_size())
 
     def gather(self, value: T) -> list[T]:
         """Return every process's `value`, in order of rank."""
-        values = [value] * self.size
-        if self.size > 1:
-            dist.all_gather_object(values, value)
-        return values
+        if self.size == 1:
+            return [value]
+        own = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
+        rows = own.new_zeros(self.size, int(max(self.numbers(len(own)))))
+        rows[self.rank, : len(own)] = own
+        return [pickle.loads(row.tobytes()) for row in add_up(rows.to(self.device)).cpu().numpy()]
+
+    def numbers(self, number: float) -> list[float]:
+        """Like `gather` for one number, in a single small message."""
+        own = [float(number) if rank == self.rank else 0.0 for rank in range(self.size)]
+        if self.size == 1:
+            return own
+        return add_up(torch.tensor(own, dtype=torch.float64, device=self.device)).tolist()
 
     def average(self, tensors: Sequence[Tensor]) -> None:
         """Replace each of these float tensors by its mean over the processes."""
-        flat = torch.cat([tensor.flatten() for tensor in tensors])
-        dist.all_reduce(flat)
+        flat = add_up(torch.cat([tensor.flatten() for tensor in tensors]))
         means = flat.div_(self.size).split([tensor.numel() for tensor in tensors])
-        for tensor, mean in zip(tensors, means, strict=True):
-            tensor.copy_(mean.view_as(tensor))
+        shaped = [mean.view_as(tensor) for mean, tensor in zip(means, tensors, strict=True)]
+        torch._foreach_copy_(list(tensors), shaped)
 
     def on_all(self, work: Callable[[], T]) -> T:
         """Do `work` in each process. If one meets bad input, all stop with its message."""
         try:
             result = work()
         except (LidarKDError, OSError) as error:
+            self.numbers(True)
             self.gather(str(error))
             raise
-        for message in filter(None, self.gather("")):
-            raise LidarKDError(message)
+        if any(self.numbers(False)):
+            raise LidarKDError(next(filter(None, self.gather("")), "Another process failed."))
         return result
 
     def on_main(self, work: Callable[[], Any]) -> None:

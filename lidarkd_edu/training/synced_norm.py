@@ -7,11 +7,11 @@ messages have one size and each pass has a fixed number of them, so that process
 from typing import Any
 
 import torch
-import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lidarkd_edu.sparse.norm import BatchNorm
+from lidarkd_edu.support.distributed import add_up
 
 
 class NormSynchronizer:
@@ -42,12 +42,14 @@ class NormSynchronizer:
         self.sent = 0
 
     def _send(self) -> None:
-        dist.all_reduce(self.message)
+        add_up(self.message)
         self.sent += 1
 
 
 class SyncedBatchNorm(BatchNorm):
     """Takes over the weights and statistics of `norm`."""
+
+    is_synced = True
 
     def __init__(self, norm: BatchNorm, synchronizer: NormSynchronizer) -> None:
         super().__init__(norm.num_features, norm.eps, norm.momentum, device=norm.weight.device)
