@@ -16,6 +16,8 @@ MakeEncoder = Callable[[], nn.Module]
 """Builds a module that turns images (B, 3, H, W) into a list of maps (B, C, h, w), finest first."""
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+RESNET_REVISION = "0e8757122c4c09b15fb9300c0fd09b3fe89e28bf"
+"""Checkpoints leave out a frozen encoder, so its weights must never change under a run."""
 STAGES = 4
 """At most so many of an encoder's last maps are decoded."""
 
@@ -34,6 +36,8 @@ def timm_encoder(config: ImageConfig) -> nn.Module:
     options: dict[str, Any] = {"features_only": True, "pretrained": config.pretrained}
     if config.weights and config.pretrained:
         options["pretrained_cfg_overlay"] = {"file": config.weights}
+    elif name == RESNET:
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"timm/{RESNET}@{RESNET_REVISION}"}
     if name == RESNET and not config.pretrained:
         options |= {"layers": config.depths, "channels": config.widths}
     if timm.models.is_model_in_modules(name, ["vision_transformer", "deit", "eva"]):
