@@ -10,7 +10,7 @@ from lidarkd_edu import Segmenter, load_config, read_scan
 from lidarkd_edu.batch import Batch
 from lidarkd_edu.branches.cylinders import partition
 from lidarkd_edu.branches.image import ImageBranch, read_pixels
-from lidarkd_edu.branches.statistics import Summary
+from lidarkd_edu.branches.statistics import CONTEXTS, Summary, _contexts
 from lidarkd_edu.classes import SemanticClass
 from lidarkd_edu.config import AS_WRITTEN
 from lidarkd_edu.data.preparation import prepare
@@ -133,6 +133,18 @@ def test_the_paper_preset_learns_from_a_whole_real_scan(real):
 
     config = load_config("paper", train={"batch_size": 1}, augmentation={"mix": 0})
     assert_every_weight_learns(config, TrainingBatches(find_frames(real, [0]), config)[0])
+
+
+def test_each_context_sums_up_the_voxels_of_its_own_block(batch):
+    voxels = partition(batch, load_config("laptop").student.grid).voxels
+    values = torch.rand(4, len(voxels))
+    own = Summary(torch.ones(len(voxels)), values, torch.zeros_like(values), values[:2])
+    for stride, (around, index) in zip(CONTEXTS, _contexts(own, voxels), strict=True):
+        blocks = torch.column_stack([voxels.scan, voxels.cells // torch.tensor(stride)])
+        for voxel in range(0, len(voxels), 97):
+            inside = values[:, (blocks == blocks[voxel]).all(1)]
+            assert_close(around.mean[:, index[voxel]], inside.mean(1))
+            assert_close(around.variance[:, index[voxel]], inside.var(1, correction=0))
 
 
 def test_as_written_is_the_papers_loss(batch):

@@ -34,6 +34,15 @@ def test_the_last_patch_borrows_from_the_one_before():
     assert patches.mask is None
 
 
+def test_cuts_made_once_serve_any_order():
+    counts, order = [3, 19], torch.cat([torch.randperm(3), 3 + torch.randperm(19)])
+    moved, cut = (
+        cut_patches(torch.arange(22), counts, 8).along(order),
+        cut_patches(order, counts, 8),
+    )
+    torch.testing.assert_close(vars(moved), vars(cut))
+
+
 @pytest.mark.parametrize("counts", [[1], [8], [9, 3], [0, 17, 0, 8, 2], [3, 5]])
 def test_patches_stay_in_one_scan_and_merge_back(counts):
     scan = torch.repeat_interleave(torch.tensor(counts))

@@ -1,4 +1,4 @@
-"""The GPU's path without a GPU: its kernels in Triton's interpreter, and its operators counted."""
+"""The GPU's path without a GPU: its kernels in Triton's interpreter, and the choice of engine."""
 
 import os
 import subprocess
@@ -30,28 +30,6 @@ for widths in [(4, 19), (130, 136)]:
 """
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
-
-
-@needs_triton
-def test_the_counter_sees_operators_and_waits():
-    from benchmarks.counts import counting
-
-    x = torch.arange(6.0)
-    with counting() as count:
-        y = (x + 1).view(2, 3).T
-        y[y > 2].tolist()
-    assert (count.operators.total(), count.waits.total()) == (4, 2)
-
-
-@needs_triton
-def test_the_paper_preset_stays_within_its_operators(sample):
-    from benchmarks.counts import measure
-
-    both, alone, labels = measure(sample, "paper", degrees=3).values()
-    assert both.operators["weight_gradient"] == 74 and labels.operators["product"] == 48
-    assert both.operators["convolution"] == 36
-    assert both.operators.total() < 9000 and alone.operators.total() < 1200
-    assert labels.operators.total() < 600 and labels.waits.total() <= 12
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ loss:
   lambda_r: 1
   lambda_s: 1
   lambda_fused: 1
+  lambda_coarse: null
   kl: reverse
   temperature: 1
   distill_fused: false

@@ -10,5 +10,13 @@ sequence:
   decoder_widths: [32, 64, 128]
   decoder_depths: [1, 1, 1]
   drop_path: 0.1
-fusion: {patch_size: 256, scales: 2}
-train: {epochs: 36, batch_size: 2, workers: 4}
+fusion: {patch_size: 256, scales: 2, shortcut: true}
+loss: {lambda_coarse: 0.25, lambda_r: 0.25, lambda_s: 0.25, lambda_fused: 0.25}
+train:
+  epochs: 36
+  batch_size: 2
+  workers: 4
+  sync_norms: false
+  rate_scans: 2
+  encoder_rate: 0.1
+  attention_rate: 0.1
