@@ -18,7 +18,8 @@ from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.support.terminal import markdown_table
 from lidarkd_edu.training.parts import Parts
-from lidarkd_edu.training.setup import Scans, new_trainer
+from lidarkd_edu.training.scans import Scans
+from lidarkd_edu.training.setup import new_trainer
 
 CARD = torch.device("cpu")
 

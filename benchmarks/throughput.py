@@ -19,7 +19,8 @@ from lidarkd_edu.runtime import Runtime, choose_device
 from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.training.loader import Loader
 from lidarkd_edu.training.parts import Parts
-from lidarkd_edu.training.setup import Scans, new_trainer
+from lidarkd_edu.training.scans import Scans
+from lidarkd_edu.training.setup import new_trainer
 
 WARM_UP = 8
 CARD_GB = {"paper": 24, "gpu-small": 8, "laptop": 8, "tiny": 8}
