@@ -17,7 +17,7 @@ from unittest.mock import patch
 import torch
 import torch.nn.functional as F
 
-from lidarkd_edu.sparse import conv, products
+from lidarkd_edu.sparse import conv, dense
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def lidarkd(*args: Any) -> float:
 def ceiling(dtype: torch.dtype) -> float:
     """The FLOP/s of a large matrix product, by the faster of torch's two ways."""
     a, b = torch.randn(2, 2048, 2048).to(dtype)
-    ways = [partial(way, a, b) for way in (F.linear, products.linear)]
+    ways = [partial(way, a, b) for way in (F.linear, dense.linear)]
     return 2 * 2048**3 / min(min(race(*ways, rounds=1)) for _ in range(4))
 
 

@@ -15,7 +15,8 @@ KERNELS = [(3, 3, 3), (1, 3, 3), (3, 1, 3), (3, 1, 1), (1, 3, 1), (1, 1, 3), (5,
 
 @pytest.fixture(params=["by table", "by pairs"], autouse=True)
 def both_ways(request, monkeypatch):
-    monkeypatch.setattr(products, "WIDE", 1 if request.param == "by pairs" else 10**6)
+    for name in ("WIDE", "WIDE_ENOUGH"):
+        monkeypatch.setattr(products, name, 1 if request.param == "by pairs" else 10**6)
     monkeypatch.setattr("lidarkd_edu.sparse.dense.CPU_CHUNK", 100)
 
 
@@ -113,6 +114,13 @@ def test_a_gpus_search_finds_the_same_neighbours(voxels, kernel):
     lone = Voxels(voxels.keys[:1], SHAPE)
     for some in (voxels, lone):
         assert torch.equal(some.neighbours_by_search(kernel).rows, some.neighbours(kernel).rows)
+
+
+def test_the_input_may_be_added_to_in_place(voxels):
+    conv, x = SubmanifoldConv(3, 3), torch.randn(len(voxels), 3).requires_grad_()
+    y = x.clone()
+    y += conv(y, voxels)
+    assert_same_with_gradients(y, x + conv(x, voxels), [x, conv.weight])
 
 
 def test_tables_are_built_once(voxels):

@@ -11,8 +11,9 @@ from lidarkd_edu.sparse.backend import active_backend
 from lidarkd_edu.sparse.dense import linear, linear_into, rounded, rows_at_once, summed_outer
 from lidarkd_edu.sparse.tables import BLOCK, Blocks, Table
 
-WIDE = 16
-"""From this many input channels, skipping empty neighbours saves a CPU more than it costs."""
+WIDE, WIDE_ENOUGH = 128, 16
+"""From the first number of input channels, skipping empty neighbours saves a CPU more than it
+costs. So it does from the second, unless a gradient in float32 needs the whole table anyway."""
 NARROW, MOST_PRODUCTS = 96, 2**24
 """Up to so many channels, and so many numbers over all taps, a CPU can hold all products."""
 
@@ -92,10 +93,14 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, table: Table, dtype: torch.dtype) -> Tensor:
         out_dtype, (K, C_in, C_out) = x.dtype, weight.shape
-        skips, width = x.is_cpu and C_in >= WIDE, max(C_in, C_out)
+        half, width = dtype == torch.bfloat16, max(C_in, C_out)
+        skips = x.is_cpu and C_in >= (WIDE if ctx.needs_input_grad[0] and not half else WIDE_ENOUGH)
         small = width <= NARROW and table.n_out * K * width <= MOST_PRODUCTS
-        ctx.table, ctx.in_blocks = table, skips and small and dtype == torch.bfloat16
-        x = x.to(dtype) if skips and not ctx.in_blocks else _with_zero_row(x, dtype)
+        ctx.table, ctx.in_blocks = table, skips and small and half
+        if skips and not ctx.in_blocks:  # The copy lets a caller go on with `x += conv(x)`.
+            x = x.to(dtype, copy=ctx.needs_input_grad[0])
+        else:
+            x = _with_zero_row(x, dtype)
         ctx.save_for_backward(x, weight := weight.to(dtype))
         if ctx.in_blocks:
             return by_blocks(x, weight, table.blocks).to(out_dtype)
@@ -115,10 +120,8 @@ class _Convolution(torch.autograd.Function):
             grad_x = by_blocks(padded, weight.mT.contiguous(), ctx.table.blocks_backwards)
             return grad_x, grad_weight, None, None
         flat = weight.transpose(0, 1).reshape(C_in, K * C_out)
-        grad_x, grad_flat = (
-            grad.new_empty(ctx.table.n_in, C_in),
-            grad.new_zeros(flat.shape, dtype=sums),
-        )
+        grad_x = grad.new_empty(ctx.table.n_in, C_in)
+        grad_flat = grad.new_zeros(flat.shape, dtype=sums)
         for rows, grads in gather(padded, ctx.table.transposed.rows):  # One gather serves both.
             grad_x[rows] = linear(grads, flat)
             grad_flat += summed_outer(x[rows], grads)
