@@ -137,8 +137,10 @@ class FewLabelsConfig(Settings):
 
     click_radius: NonNegativeFloat = 0.25
     """Metres. A click labels the points this near, if under 1% of its scan has labels."""
-    simulated_share: Fraction = 0.25
-    """Replaces the augmentation's, unless that is 0, when no scan is wholly labelled."""
+    simulated_scans: NonNegativeInt = 48
+    simulated_share: Fraction = 0.35
+    paste: NonNegativeInt = 8
+    """If most points have no label, these replace the augmentation's own, unless those are 0."""
     encoder: str = DINOV2
     """The camera teacher's frozen encoder: any model of timm."""
     max_scans: int = Field(default=256, ge=2)

@@ -206,7 +206,7 @@ def test_a_click_among_many_empty_label_files_is_found(tmp_path):
 
 
 def test_train_needs_no_option_and_says_what_it_does(lidarkd, clicked, sample, tmp_path):
-    settings = {"few_labels": with_small_encoder(clicked), "augmentation": {"simulated_scans": 1}}
+    settings = {"few_labels": with_small_encoder(clicked), "augmentation": {"simulated_scans": 0}}
     (config := tmp_path / "small.yaml").write_text(yaml.safe_dump(settings))
     shutil.copytree(sample / "sequences/00", tmp_path / "more/2011_09_26_drive_0001_sync")
     shutil.copytree(sample / "sequences/00", tmp_path / "more/2011_09_30_drive_0028_sync")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from lidarkd_edu.support.errors import LidarKDError
 
 RARE = 0.01
 """A class with less than this share of the points is worth pasting."""
+THIN = ("trunk", "pole", "traffic-sign")
 WHOLE_WEIGHT = 4
 """A wholly labelled scan is drawn so many times as often as one that a teacher labelled."""
 
@@ -41,15 +43,14 @@ class TrainingBatches(Dataset[Batch]):
     """`batches[n]` depends on nothing but n and the seed."""
 
     def __init__(self, frames: list[Frame], config: Config, partly_labelled: bool = False) -> None:
+        if partly_labelled:
+            config = _leaning_on_the_simulator(config)
         self.frames, self.config, self.partly_labelled = frames, config, partly_labelled
         self.things = [index for index, c in enumerate(config.classes) if c.thing]
         self.span = float(np.radians(config.augmentation.crop_degrees))
         self.scans: list[Frame | Sample] = list(frames)
         """What an epoch goes through. A teacher's scans come ready-made."""
         self.kept: dict[Frame, Sample] = {}
-        self.simulated_share = config.augmentation.simulated_share
-        if partly_labelled and self.simulated_share:
-            self.simulated_share = config.few_labels.simulated_share
         self.n_images = sum(config.uses_image and frame.image.exists() for frame in frames)
 
         survey = spread(frames, config.augmentation.survey_scans)
@@ -85,7 +86,7 @@ class TrainingBatches(Dataset[Batch]):
             epoch, place = divmod(number, len(self.scans))
             index = np.random.default_rng([seed, 0, epoch]).permutation(len(self.scans))[place]
             rng = np.random.default_rng([seed, 1, number])
-            if self.simulated and rng.random() < self.simulated_share:
+            if self.simulated and rng.random() < self.config.augmentation.simulated_share:
                 scan = self.simulated[rng.integers(len(self.simulated))]
             else:
                 scan = self.read(int(index), camera=True)
@@ -141,12 +142,22 @@ class TrainingBatches(Dataset[Batch]):
         ground_z = -self.config.preparation.sensor_height
         rare = np.flatnonzero(self.frequency < RARE).tolist()
         bank = ObjectBank(self._survey(), rare, ground_z)
-        # Clicks, which are as many for each class, hide that objects are rare.
-        lent = [c for c in self.things if c in rare or self.partly_labelled]
+        lent = [c for c in rare if c in self.things]
+        if self.partly_labelled:  # Clicks hide which classes are rare, and cut out no whole object.
+            lent = [i for i, c in enumerate(self.config.classes) if c.thing or c.name in THIN]
         bank.add(ObjectBank(self.simulated, lent, ground_z))
         return bank
 
 
+def _leaning_on_the_simulator(config: Config) -> Config:
+    """With few labels, its scans are worth more: they are whole, and labelled all around."""
+    few = config.few_labels.model_dump(include={"simulated_scans", "simulated_share", "paste"})
+    changes = {name: value for name, value in few.items() if getattr(config.augmentation, name)}
+    augmentation = config.augmentation.model_copy(update=changes)
+    return config.model_copy(update={"augmentation": augmentation})
+
+
+@lru_cache(48)  # The runs of an ablation share them.
 def _simulated(number: int, preparation: PreparationConfig, other_sensors: float) -> Sample:
     # Streets that are not in the simulated sample, at its resolution and at KITTI's in turn.
     rng = np.random.default_rng(number)

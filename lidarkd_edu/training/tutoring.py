@@ -74,6 +74,9 @@ class Tutor:
 
     def _with_camera(self, features: Features, group: ProcessGroup) -> CameraTeaching | None:
         labelled, unlabelled = self._choose(lambda frame: frame.image.exists())
+        if not unlabelled and all(map(self.scans.census.is_whole, labelled)):
+            say("No photograph shows a point that lacks a label: no camera teaches.", self.quiet)
+            return None
         held_out = spread([f for f in self.scans.held_out if f.image.exists()], SCORED_PHOTOS)
         images = [frame.image for frame in labelled + unlabelled + held_out]
         group.on_all(lambda: features.make(images[group.rank :: group.size], self.quiet))
