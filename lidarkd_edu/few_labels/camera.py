@@ -51,7 +51,9 @@ class CameraTeacher:
     """(K,): the classes of which it has seen a label."""
 
     @classmethod
-    def fit(cls, sights: list[Sight], features: Features, n_classes: int) -> "CameraTeacher | None":
+    def fit(
+        cls, sights: list[Sight], features: Features, n_classes: int, pool_size: int = POOL
+    ) -> "CameraTeacher | None":
         """Fit the head to whatever labels the photographs show. With none, there is no teacher."""
         clicks = sum(int((s.sample.labels[s.view.seen] >= 0).sum()) for s in sights)
         if not clicks:
@@ -61,7 +63,7 @@ class CameraTeacher:
             for s in sights
         ]
         most = max(EXAMPLES // sum((y >= 0).any() for y in labels), 12)
-        pooled = min(POOL // len(sights) + 1, 1000)  # More of one photograph would only repeat it.
+        pooled = min(pool_size // len(sights) + 1, 1000)  # More of one photograph only repeats it.
         rng, examples, classes, pools = np.random.default_rng(0), [], [], []
         for sight, y in zip(sights, labels, strict=True):
             feature_map, shuffled = features(sight.image), rng.permutation(len(y))
