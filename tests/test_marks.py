@@ -11,7 +11,7 @@ from lidarkd_edu import LidarKDError, read_scan
 from lidarkd_edu.classes import SEMANTIC_KITTI
 from lidarkd_edu.data.classes import to_raw_ids
 from lidarkd_edu.data.formats.labelme import Shape, read_marks, write_marks
-from lidarkd_edu.data.scan_files import read_indices
+from lidarkd_edu.data.scan_files import read_indices, write_labels
 from lidarkd_edu.data.simulator import simulate_scan
 from lidarkd_edu.data.tree import Frame, find_frames, labelled
 
@@ -105,6 +105,35 @@ def test_saving_marks_again_keeps_what_labelme_wrote(yard):
     saved = json.loads(frame.marks.read_text())
     assert saved["flags"] == {"night": True} and saved["shapes"][0]["group_id"] == 7
     assert saved["imagePath"] == "a.jpg" and set(labels_of(frame)) == {0, 10, 40}
+
+
+def test_marks_are_laid_over_a_file_of_labels(yard):
+    frame, kind, pixels = yard
+    write_labels(frame.labels, np.full(len(kind), 50))
+    labels = marked(
+        frame,
+        ("car", "point", [[119.5, 82.5]]),
+        ("__ignore__", "rectangle", [[200, 0], [240, 120]]),
+    )
+    assert pixels[labels == 10].tolist() == [[119.5, 82.5]]
+    np.testing.assert_array_equal(labels == 0, pixels[:, 0] > 200)
+    assert (labels[kind == OTHER] == 50).all()
+    write_labels(frame.point_labels, np.full(7, 50))
+    with pytest.raises(LidarKDError, match=r"a\.label"):
+        labelled([frame])
+
+
+def test_check_mentions_names_that_are_no_class(lidarkd, yard, tmp_path, monkeypatch):
+    monkeypatch.setattr("lidarkd_edu.cli.installation.examine", lambda *_: [])
+    shapes = [
+        {"label": n, "points": [[9, 70]], "shape_type": "point"} for n in ("Car", "hay", "hay")
+    ]
+    yard[0].marks.write_text(json.dumps({"shapes": shapes}))
+    assert "'hay' is no class, but names 2 marks" in lidarkd("check", tmp_path)
+    assert "'Car'" not in lidarkd.printed
+    (config := tmp_path / "classes.yaml").write_text("classes: [{name: hay, raw_ids: [1]}]")
+    fault = lidarkd("check", tmp_path, "--config", config, fails=True)
+    assert "'Car' is no class" in fault and "'hay'" not in fault
 
 
 def save_as_cloudcompare(path, points, labels):

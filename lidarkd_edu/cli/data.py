@@ -13,11 +13,15 @@ def check(
     data: Annotated[
         Path | None, path_argument(f"{TREE} Or KITTI's drives or object frames.")
     ] = None,
+    config: Annotated[
+        Path | None, path_option("YAML with your own classes, for the names of marks.")
+    ] = None,
     device: Device = None,
     engine: EngineOption = "auto",
 ) -> None:
     """Check the installation and, if given, the dataset. Gaps are listed; damage is an error."""
     from lidarkd_edu.cli.installation import examine
+    from lidarkd_edu.config import load_config
     from lidarkd_edu.data.audit import audit
     from lidarkd_edu.runtime import choose_device
     from lidarkd_edu.support.terminal import counted
@@ -29,7 +33,7 @@ def check(
         else:
             print(finding.text, flush=True)
     if data:
-        result = audit(data)
+        result = audit(data, load_config(file=config).classes)
         for line in result.missing:
             print(line)
         for split, (found, official) in result.scans.items():
@@ -37,6 +41,14 @@ def check(
         for folder, (scans, images) in result.others.items():
             print(f"{folder}: {counted(scans, 'scan')}, {images:,} with an image.")
         faults += result.damaged
+        unknown = [
+            f"'{name}' is no class, but names {counted(len(files), 'mark')}, first in {files[0]}."
+            for name, files in result.unknown_names.items()
+        ]
+        if config:
+            faults += unknown
+        elif unknown:  # They may well be the user's own classes.
+            print(*unknown, "For classes of your own, give their --config.", sep="\n")
     if faults:
         raise LidarKDError(
             "\n".join([f"The check found {counted(len(faults), 'fault')}.", *faults])

@@ -2,16 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from os import SEEK_END
 from pathlib import Path
 
+from lidarkd_edu.classes import SEMANTIC_KITTI, Classes
 from lidarkd_edu.data.camera import camera_faults
-from lidarkd_edu.data.scan_files import POINT_BYTES, check_labels, read_image, read_scan
+from lidarkd_edu.data.formats.labelme import read_marks
+from lidarkd_edu.data.marks import raw_id_of
+from lidarkd_edu.data.scan_files import POINT_BYTES, read_image, read_scan
 from lidarkd_edu.data.tree import (
     SPLITS,
     TIMES,
     Frame,
+    check_frame_labels,
     name_ranges,
     sequences_folder,
     spread,
@@ -42,9 +47,11 @@ class Audit:
     missing: list[str] = field(default_factory=list)
     others: dict[Path, tuple[int, int]] = field(default_factory=dict)
     """For each drive or other folder outside the splits, its scans and how many have an image."""
+    unknown_names: dict[str, list[Path]] = field(default_factory=dict)
+    """For each name that is no class, the file of each mark that has it."""
 
 
-def audit(data: Path) -> Audit:
+def audit(data: Path, classes: Classes = SEMANTIC_KITTI) -> Audit:
     """Look at every file's size and every camera, and into 20 scans of each sequence."""
     result, root = Audit(), _only_tree(data)
     sequences: dict[Path, list[Frame]] = defaultdict(list)
@@ -61,6 +68,9 @@ def audit(data: Path) -> Audit:
         if sequence not in official:
             result.others[sequence] = len(frames), len(with_image)
         result.damaged += [*_damage(frames, with_image), *camera_faults(with_image)]
+        for name, file in _names_of_marks(with_image):
+            if raw_id_of(name, classes) is None:
+                result.unknown_names.setdefault(name, []).append(file)
     result.damaged = list(dict.fromkeys(result.damaged))  # Two checks may trip over one file.
     return result
 
@@ -98,6 +108,12 @@ def missing_frames(sequence: int, stems: Iterable[str]) -> str:
     return ", ".join(name_ranges(stem for stem in official if stem not in have))
 
 
+def _names_of_marks(frames: list[Frame]) -> Iterator[tuple[str, Path]]:
+    for frame in frames:
+        with suppress(LidarKDError, OSError):  # It has none, or `_damage` names the file.
+            yield from ((shape.label, frame.marks) for shape in read_marks(frame.marks).shapes)
+
+
 def _damage(frames: list[Frame], with_image: list[Frame]) -> Iterator[str]:
     opened = set(spread(frames, 20))
     checks = [(_check_scan if frame in opened else _check_sizes, frame) for frame in frames]
@@ -110,17 +126,15 @@ def _damage(frames: list[Frame], with_image: list[Frame]) -> Iterator[str]:
 
 
 def _check_scan(frame: Frame) -> None:
-    n_points = len(read_scan(frame.scan))
-    if frame.labels.exists():
-        check_labels(frame.labels, frame.scan, n_points)
+    check_frame_labels(frame, len(read_scan(frame.scan)))
 
 
 def _check_sizes(frame: Frame) -> None:
     size = frame.scan.stat().st_size
     if not size or size % POINT_BYTES or frame.scan.suffix != ".bin":
         _check_scan(frame)
-    elif frame.labels.exists():
-        check_labels(frame.labels, frame.scan)
+    else:
+        check_frame_labels(frame)
 
 
 def _check_image(frame: Frame) -> None:

@@ -12,8 +12,8 @@ from lidarkd_edu.data.calibration import project, read_projection
 from lidarkd_edu.data.camera import decompose
 from lidarkd_edu.data.formats.labelme import Shape, read_marks
 from lidarkd_edu.data.occlusion import unhidden
-from lidarkd_edu.data.scan_files import read_image, read_scan
-from lidarkd_edu.data.tree import frame_of
+from lidarkd_edu.data.scan_files import read_image, read_indices, read_labels, read_scan
+from lidarkd_edu.data.tree import Frame, frame_of
 from lidarkd_edu.support.errors import LidarKDError
 from lidarkd_edu.support.terminal import counted, say
 
@@ -40,6 +40,14 @@ class VisiblePoints:
         """(M, 2): row and column."""
         self.size, self.reach = (width, height), K[0, 0] * REACH
 
+    @classmethod
+    def of(cls, frame: Frame, points: np.ndarray, height: int, width: int) -> "VisiblePoints":
+        """With the frame's own calibration."""
+        projection = read_projection(frame.calibration)
+        if np.linalg.matrix_rank(projection[:, :3]) < 3:
+            raise LidarKDError(f"{frame.calibration}: P2 has no focal length. Write the camera's.")
+        return cls(points, projection, height, width)
+
     def under(self, shape: Shape) -> np.ndarray:
         """Return the indices in the scan of the points in an area, or of the one at a click."""
         if shape.shape_type != "point":
@@ -50,7 +58,10 @@ class VisiblePoints:
 
 
 def read_marked(path: Path, scan: Path, classes: Classes) -> np.ndarray:
-    """Return the raw ids (N,) that a labelme file gives to the points of a scan, and else 0."""
+    """Return the raw ids (N,) that a labelme file gives to the points of a scan.
+
+    The other points keep the label that they have in the tree, or else get 0.
+    """
     marks, frame = read_marks(path), frame_of(scan)
     ids = [_raw_id(shape.label, classes, path) for shape in marks.shapes]
     if not (frame and frame.image.exists()):
@@ -64,11 +75,11 @@ def read_marked(path: Path, scan: Path, classes: Classes) -> np.ndarray:
             f"{path} marks a picture of {marks.imageWidth} x {marks.imageHeight}, but "
             f"{frame.image} is {width} x {height}. Mark that very file."
         )
-    projection = read_projection(frame.calibration)
-    if np.linalg.matrix_rank(projection[:, :3]) < 3:
-        raise LidarKDError(f"{frame.calibration}: P2 has no focal length. Write the camera's own.")
     points = read_scan(scan)
-    visible, labels = VisiblePoints(points, projection, height, width), np.zeros(len(points), "u4")
+    visible, labels = VisiblePoints.of(frame, points, height, width), np.zeros(len(points), "u4")
+    if frame.point_labels.exists():
+        read_indices(frame.point_labels, scan, classes, len(points))  # It refuses train ids.
+        labels[:] = read_labels(frame.point_labels, scan, len(points))
     lost = []
     # A later area covers an earlier one, as in labelme. A click is surer than any area.
     for shape, raw_id in sorted(
@@ -88,12 +99,16 @@ def read_marked(path: Path, scan: Path, classes: Classes) -> np.ndarray:
 _say_once = cache(say)  # Training reads a frame many times.
 
 
-def _raw_id(label: str, classes: Classes, path: Path) -> int:
+def raw_id_of(label: str, classes: Classes) -> int | None:
+    """The raw id that a mark of this name gives, or None if the name is no class."""
     ids = dict.fromkeys(NO_CLASS, 0) | {c.name.casefold(): c.raw_ids[0] for c in classes}
     ids |= {c.name: c.raw_ids[0] for c in classes}
-    for name in (label, label.strip().casefold()):
-        if name in ids:
-            return ids[name]
+    return ids.get(label, ids.get(label.strip().casefold()))
+
+
+def _raw_id(label: str, classes: Classes, path: Path) -> int:
+    if (raw_id := raw_id_of(label, classes)) is not None:
+        return raw_id
     (nearest,) = get_close_matches(label, [c.name for c in classes], n=1, cutoff=0)
     raise LidarKDError(
         f"{path} has a mark named '{label}', which is no class. Did you mean '{nearest}'? "

@@ -55,16 +55,14 @@ class Frame:
 
     @property
     def labels(self) -> Path:
-        """The first that exists: a file in labels/, marks, or the scan, if it has such a field.
+        """The file to read: the marks, which are laid over any `point_labels`, or else those."""
+        return self.marks if self.marks.exists() else self.point_labels
 
-        With none of them, the .label that it lacks.
-        """
+    @property
+    def point_labels(self) -> Path:
+        """A file in labels/, or the scan, if it has such a field. Else the .label that it lacks."""
         file = self._find(self.sequence / "labels", *LABEL_SUFFIXES)
-        if file.exists():
-            return file
-        if self.marks.exists():
-            return self.marks
-        return self.scan if has_label_field(self.scan) else file
+        return self.scan if not file.exists() and has_label_field(self.scan) else file
 
     @property
     def marks(self) -> Path:
@@ -232,8 +230,14 @@ def labelled(frames: list[Frame]) -> list[Frame]:
     """Keep the frames that have labels. Their sizes are checked now, not hours into a run."""
     frames = [frame for frame in frames if frame.labels.exists()]
     for frame in frames:
-        check_labels(frame.labels, frame.scan)
+        check_frame_labels(frame)
     return frames
+
+
+def check_frame_labels(frame: Frame, n_points: int | None = None) -> None:
+    """Make sure that whatever files of labels a frame has are sound."""
+    for file in filter(Path.exists, dict.fromkeys([frame.labels, frame.point_labels])):
+        check_labels(file, frame.scan, n_points)
 
 
 def left_out(frames: list[Frame], kept: list[Frame]) -> list[Frame]:

@@ -55,5 +55,6 @@ def read_marks(path: Path) -> Marks:
 
 def write_marks(path: Path, marks: Marks, image: Path) -> None:
     """Save the marks of the photograph `image`, which lies beside `path`, as labelme would."""
-    content = {"version": "5.0.0", "flags": {}, "imageData": None, **marks.model_dump()}
-    write_whole(path, json.dumps(content | {"imagePath": image.name}, indent=2).encode())
+    required = {"version": "5.0.0", "flags": {}, "imagePath": image.name, "imageData": None}
+    content = required | marks.model_dump(exclude_unset=True)
+    write_whole(path, json.dumps(content, indent=2).encode())
