@@ -4,6 +4,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from lidarkd_edu import load_config
+from lidarkd_edu.course.colours import Colours as Colours
 from lidarkd_edu.training.folder import RunFolder
 
 PROGRAM = [sys.executable, "-m", "lidarkd_edu"]
@@ -11,18 +12,6 @@ PROGRAM = [sys.executable, "-m", "lidarkd_edu"]
 
 def short(steps=2, **changes):
     return load_config("tiny", train={"steps": steps} | changes.pop("train", {}), **changes)
-
-
-class Colours(torch.nn.Module):
-    """A stand-in for DINOv2 that needs no download: waves of each 4 x 4 patch's colour."""
-
-    def __init__(self):
-        super().__init__()
-        self.waves = torch.nn.Linear(3, 96)
-
-    def forward(self, images):
-        patches = torch.nn.functional.avg_pool2d(images, 4).movedim(1, -1)
-        return [(4 * self.waves(patches)).sin().movedim(-1, 1)]
 
 
 def with_small_encoder(tree):

@@ -9,17 +9,31 @@ import yaml
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from lidarkd_edu import Segmenter, load_config
+from lidarkd_edu.course.messages import MS, START, transforms
+from lidarkd_edu.course.robot import (
+    CAMERA,
+    CLASSES,
+    TILT,
+    K,
+    click_for_me,
+    drive,
+    rig,
+    robot_scan,
+    tilted,
+)
 from lidarkd_edu.data.calibration import read_projection
+from lidarkd_edu.data.classes import to_indices
 from lidarkd_edu.data.scan_files import read_image, read_indices, read_scan
 from lidarkd_edu.data.simulator import sensors, simulate_scan
 from lidarkd_edu.data.tree import find_frames
 from tests import recordings as ros
-from tests.helpers import short
-from tests.recordings import CAMERA, LENSES, MS, START, TILT, K, camera_info, cloud, image
+from tests.helpers import with_small_encoder
+from tests.recordings import LENSES, camera_info, cloud, image
 
 SCAN = simulate_scan(2, 128)
-SCANS = [cloud(ros.tilted(SCAN.points), START)]
-STATIC = ros.transforms(*ros.rig())
+SCANS = [cloud(tilted(SCAN.points), START)]
+STATIC = transforms(*rig())
 BLANK = camera_info(k=np.zeros(9), p=np.zeros(12))
 OPTICAL = TILT.inv() * Rotation.from_matrix(sensors.LIDAR_TO_CAMERA.T)
 POSE = {
@@ -81,7 +95,7 @@ def test_each_point_finds_its_pixel_through_any_lens(run, model, name):
 
 
 def rigs():
-    bent, links = ros.distorted(chart(), "plumb_bob"), ros.rig()
+    bent, links = ros.distorted(chart(), "plumb_bob"), rig()
     raw, info = image(bent, START), camera_info()
     rectified = image(chart(), START, topic="/cam/image_rect_color")
     other_K = K * [[1.1], [1.1], [1]]
@@ -97,19 +111,19 @@ def rigs():
         camera_info(r=ajar.as_matrix()),
         camera_info(roi=crop, binning_x=2, binning_y=2),
     )
-    repeated = ros.transforms(*links[2:], topic="/tf")
+    repeated = transforms(*links[2:], topic="/tf")
     return {
         "rectified": [STATIC, camera_info(k=other_K), rectified],
-        "rectified and turned": [ros.transforms(*askew), turned, rectified],
-        "second of a stereo pair": [ros.transforms(*left), stereo, raw],
+        "rectified and turned": [transforms(*askew), turned, rectified],
+        "second of a stereo pair": [transforms(*left), stereo, raw],
         "smaller than its info": [STATIC, info, image(half(bent), START)],
         "cropped and binned": [STATIC, binned, image(half(bent[2:-2, 4:-4]), START)],
         "in its body's frame": [STATIC, camera_info(frame="camera_link"), raw],
         "upside down": [
-            ros.transforms(*ros.rig(180)), camera_info(""), image(chart()[::-1, ::-1], START)
+            transforms(*rig(180)), camera_info(""), image(chart()[::-1, ::-1], START)
         ],
-        "on its side": [ros.transforms(*ros.rig(90)), sideways, image(np.rot90(chart()), START)],
-        "partly on /tf": [ros.transforms(*links[:2]), repeated, info, raw],
+        "on its side": [transforms(*rig(90)), sideways, image(np.rot90(chart()), START)],
+        "partly on /tf": [transforms(*links[:2]), repeated, info, raw],
         "also compressed": [STATIC, info, raw, image(bent, START, "jpeg")],
         "info elsewhere": [STATIC, camera_info(topic="/calibration/front"), raw],
         "calibrated late": [STATIC, BLANK, info._replace(recorded=START + MS), raw],
@@ -119,10 +133,10 @@ def rigs():
 RIGS = rigs()
 
 
-@pytest.mark.parametrize("rig", RIGS)
-def test_cameras_as_robots_have_them(run, rig):
-    (frame,) = run([*RIGS[rig], *SCANS])
-    assert pixels_off(frame) < (1.6 if "small" in rig or "binned" in rig else 1)
+@pytest.mark.parametrize("name", RIGS)
+def test_cameras_as_robots_have_them(run, name):
+    (frame,) = run([*RIGS[name], *SCANS])
+    assert pixels_off(frame) < (1.6 if "small" in name or "binned" in name else 1)
     upright = read_image(frame.image).astype(float)
     assert upright[0, :, 1].mean() < upright[len(upright) // 6, :, 1].mean() - 50
 
@@ -183,9 +197,7 @@ def test_a_scan_gets_the_nearest_photograph_or_none(run, lidarkd, stamps):
     # Only a shared clock can see through a camera that delivers late.
     late = 80 * MS * (stamps == "shared")
     times = [START + 100 * MS * i for i in range(7)]
-    events = [
-        cloud(ros.tilted(SCAN.points), t, stamp=0 if shift is None else t + shift) for t in times
-    ]
+    events = [cloud(tilted(SCAN.points), t, stamp=0 if shift is None else t + shift) for t in times]
     for shade, ms in enumerate([-40, 10, 190, 230, 480, 640]):
         photo = np.full((47, 155), shade, "u1")
         events.append(image(photo, START + ms * MS + late, "mono8", stamp=START + ms * MS))
@@ -196,16 +208,15 @@ def test_a_scan_gets_the_nearest_photograph_or_none(run, lidarkd, stamps):
 
 
 def mistakes():
-    photo, info, links = image(chart(), START), camera_info(), ros.rig()
+    photo, info, links = image(chart(), START), camera_info(), rig()
     swung = ("mast", "camera_link", [0, 0, 0], Rotation.identity())
     moving = [
-        ros.transforms(link, topic="/tf", time=START + i)
-        for i, link in enumerate([links[2], swung])
+        transforms(link, topic="/tf", time=START + i) for i, link in enumerate([links[2], swung])
     ]
     second = [camera_info(topic="/rear/camera_info"), photo._replace(topic="/rear/image_raw")]
     return {
         "no /tf_static": ([info, photo], None),
-        "camera_link moved": ([ros.transforms(*links[:2], links[3]), *moving, info, photo], None),
+        "camera_link moved": ([transforms(*links[:2], links[3]), *moving, info, photo], None),
         "--camera:\n  /cam/image_raw": ([STATIC, info, photo, *second], None),
         "not calibrated": ([STATIC, BLANK, photo], None),
         "620 x 188, but these are 620 x 100": ([STATIC, info, image(chart()[:100], START)], None),
@@ -237,7 +248,7 @@ def test_a_wrong_pose_fails_the_cameras_check_and_is_drawn(run, tmp_path):
 
 
 def test_without_a_calibrated_camera_the_scans_come_alone_and_nothing_is_replaced(run, lidarkd):
-    holes = ros.tilted(SCAN.points)
+    holes = tilted(SCAN.points)
     holes[::3] = np.nan
     events = [cloud(holes[:0], START), cloud(holes, START + MS), image(chart(), START)]
     (frame,) = run(events)
@@ -248,33 +259,53 @@ def test_without_a_calibrated_camera_the_scans_come_alone_and_nothing_is_replace
     assert "already exists" in run(events, fails=True) and frame.labels.read_bytes() == b"mine"
 
 
+def best_ious(model, classes):
+    """Each own class's IoU on unseen streets, if the model's classes are mapped to them at best.
+
+    The map is fitted to the very truth that is scored, which can only flatter the shipped student.
+    """
+    segmenter = Segmenter.load(model, "cpu")
+    counts = np.zeros((len(segmenter.classes), len(classes)))  # Its class, and the true one.
+    for scan in map(robot_scan, range(100, 104)):
+        guess, truth = segmenter(tilted(scan.points)).indices, to_indices(scan.labels, classes)
+        np.add.at(counts, (guess[guess >= 0], truth[guess >= 0]), 1)
+
+    def ious(mapping):
+        matrix = np.eye(len(classes))[mapping].T @ counts
+        return matrix.diagonal() / (matrix.sum(0) + matrix.sum(1) - matrix.diagonal())
+
+    mapping, rows = counts.argmax(1), np.arange(len(counts))
+    for row in np.tile(rows, 3):  # From the majority's, take any change that raises the mIoU.
+        choices = [np.where(rows == row, c, mapping) for c in range(len(classes))]
+        mapping = max(choices, key=lambda choice: ious(choice).mean())
+    return ious(mapping)
+
+
 def test_from_a_recording_to_a_run_on_clicks(lidarkd, tmp_path):
-    scans = ros.simulated_drive(drive := tmp_path / "drive", [1, 2], columns=256)
-    lidarkd("predict", drive, "--out", tmp_path / "guess")
+    scans = [robot_scan(seed) for seed in range(1, 5)]
+    photos = [ros.distorted(scan.image, "plumb_bob") for scan in scans]
+    bag = ros.write(tmp_path / "drive.bag", [camera_info(), *drive(scans, photos)])
+    lidarkd("predict", bag, "--out", tmp_path / "guess")
     guess = np.fromfile(tmp_path / "guess/000001.label", "<u4")
     assert np.mean(guess[scans[1].labels == 40] == 40) > 0.7
-    lidarkd("show", drive, "--out", tmp_path / "drive.html")
+    lidarkd("show", bag, "--out", tmp_path / "drive.html")
     assert "scan 000001" in (tmp_path / "drive.html").read_text("utf-8")
-    lidarkd("import", drive, "--out", mine := tmp_path / "mine")
+    lidarkd("import", bag, "--out", mine := tmp_path / "mine")
 
-    classes = short(classes=ros.CLASSES).classes
-    for frame, scan in zip(find_frames(mine, [0]), scans, strict=True):
-        ros.click(frame.marks, scan, 10, np.random.default_rng(0))
+    settings = {"classes": CLASSES, "few_labels": with_small_encoder(mine)}
+    (config := tmp_path / "classes.yaml").write_text(json.dumps(settings))
+    classes = load_config(file=config).classes
+    for frame, scan in zip(find_frames(mine, [0])[:3], scans, strict=False):  # One is left bare.
+        click_for_me(frame, scan, classes, 10)
         indices, _ = read_indices(frame.labels, frame.scan, classes)
-        clicked = np.flatnonzero(indices >= 0)
-        right = [scan.labels[i] & 0xFFFF in classes[indices[i]].raw_ids for i in clicked]
-        assert 24 <= len(clicked) <= 30 and np.mean(right) >= 0.9
-    assert "2 scans, 2 with an image" in lidarkd("check", mine) and "lacks" not in lidarkd.printed
-    (config := tmp_path / "classes.yaml").write_text(json.dumps({"classes": ros.CLASSES}))
-    lidarkd(
-        "train",
-        mine,
-        "--out",
-        tmp_path / "run",
-        "--preset",
-        "tiny",
-        "--steps",
-        1,
-        "--config",
-        config,
-    )
+        clicked = indices >= 0
+        assert 24 <= clicked.sum() <= 30
+        assert np.mean(indices[clicked] == to_indices(scan.labels, classes)[clicked]) >= 0.9
+    assert "4 scans, 4 with an image" in lidarkd("check", mine) and "lacks" not in lidarkd.printed
+
+    tuned = tmp_path / "tuned"
+    lidarkd("train", mine, "--init", "--config", config, "--steps", 48, "--out", tuned)
+    assert "The camera answers for 4 scans" in lidarkd.notes
+    before, after = (best_ious(model, classes) for model in (None, tuned))
+    assert after.mean() > before.mean() + 0.04
+    assert (after > before - 0.05).all()  # The new class is not bought with the others.

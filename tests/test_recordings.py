@@ -13,10 +13,11 @@ import pytest
 import trimesh
 
 from lidarkd_edu import LidarKDError, Segmenter
+from lidarkd_edu.course.messages import MS, START
 from lidarkd_edu.data.recordings.clouds import cloud_topic, clouds
 from lidarkd_edu.data.recordings.recording import Recording
 from lidarkd_edu.data.simulator import simulate_scan
-from tests.recordings import MS, START, camera_info, cloud, write
+from tests.recordings import camera_info, cloud, write
 
 KINDS = {
     "plain.bag": {},
