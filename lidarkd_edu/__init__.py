@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lidarkd_edu.clicking.widget import Clicker as Clicker
     from lidarkd_edu.config import Config, load_config
     from lidarkd_edu.data.scan_files import read_scan
     from lidarkd_edu.segmenter import Segmenter
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from lidarkd_edu.training.run import train
     from lidarkd_edu.training.teachers import load_teachers, score_teachers
 
+# Without Clicker, so that `import *` needs no extra.
 __all__ = [
     "Arm",
     "Config",
@@ -27,6 +29,7 @@ __all__ = [
 
 _HOMES = {
     "Arm": "training.ablation",
+    "Clicker": "clicking.widget",
     "Config": "config",
     "LidarKDError": "support.errors",
     "Segmenter": "segmenter",

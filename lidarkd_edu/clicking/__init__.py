@@ -1,0 +1,1 @@
+"""Clicking on photographs in JupyterLab, while the camera teacher shows what it has learnt."""
