@@ -98,7 +98,7 @@ def serialize(event: Event, store: Typestore) -> bytes:
 
 
 def _build(store: Typestore, name: str, given: dict[str, Any]) -> object:
-    def value(kind: Nodetype, detail: Any, content: Any) -> object:
+    def value(kind: Nodetype, detail: Any, content: Any) -> Any:
         if kind == Nodetype.NAME:
             return _build(store, detail, content or {})
         if kind == Nodetype.BASE:
@@ -110,5 +110,6 @@ def _build(store: Typestore, name: str, given: dict[str, Any]) -> object:
         return np.ravel(content) * 1.0
 
     # ROS 1 spells a camera's matrices in capitals.
-    fields = {k: value(*how, given.get(k.lower())) for k, how in store.fielddefs[name][1]}
+    layout = store.fielddefs[name][1]
+    fields = {key: value(kind, detail, given.get(key.lower())) for key, (kind, detail) in layout}
     return store.types[name](**fields)

@@ -55,6 +55,11 @@ def read_marks(path: Path) -> Marks:
 
 def write_marks(path: Path, marks: Marks, image: Path) -> None:
     """Save the marks of the photograph `image`, which lies beside `path`, as labelme would."""
-    required = {"version": "5.0.0", "flags": {}, "imagePath": image.name, "imageData": None}
+    required: dict[str, object] = {
+        "version": "5.0.0",
+        "flags": {},
+        "imagePath": image.name,
+        "imageData": None,
+    }
     content = required | marks.model_dump(exclude_unset=True)
     write_whole(path, json.dumps(content, indent=2).encode())
