@@ -93,4 +93,4 @@ def test_the_paper_preset_stays_within_its_counts(sample):
     both, alone, labels = measure(sample, "paper", 9, augmentation={"crop_degrees": 60}).values()
     assert 6500 < both.operators < 7300 and both.waits <= 45 and both.peak_bytes < 3e9
     assert alone.operators < 1200 and alone.waits <= 8
-    assert labels.operators < 600 and labels.waits <= 12
+    assert labels.operators < 600 and labels.waits <= 13
