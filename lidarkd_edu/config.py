@@ -337,7 +337,8 @@ def _apply(settings: dict[str, Any], file: Path | str | None, changes: dict[str,
     for layer in (read_yaml(find_config(file)) if file else {}, changes):
         train = layer.get("train")
         lengths = [train[k] for k in LENGTHS if k in train] if isinstance(train, dict) else []
-        if len(lengths) == len(LENGTHS) and layer.keys() >= Config.model_fields.keys():
+        sections = Config.model_fields.keys() - {"few_labels"}  # Earlier releases lack this one.
+        if len(lengths) == len(LENGTHS) and layer.keys() >= sections:
             settings = {}  # A run's own config. Newer settings get defaults, not a preset's.
         if any(length is not None for length in lengths):
             # A newly given length replaces the earlier one, whatever its unit.

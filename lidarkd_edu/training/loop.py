@@ -75,7 +75,7 @@ class Loop:
         ):
             try:
                 loader = loading.enter_context(self._loader())
-                while self.progress < 1 and not any(self.group.gather(signals)):
+                while self.progress < 1 and not any(self.group.numbers(len(signals))):
                     if self.tutor and not trainer.advised and self.progress >= ADVICE_AT:
                         loading.close()  # Its workers have copies of the old answers.
                         trainer.adviser, trainer.advised = deepcopy(trainer.average), True
@@ -111,7 +111,7 @@ class Loop:
         _seed(self.config.seed, trainer.steps, self.group.rank)
         report = trainer.step(batches, self.progress)
         # The first process keeps the clock, so that all agree on the schedule and on the end.
-        trainer.seconds += self.group.gather(perf_counter() - started)[0]
+        trainer.seconds += self.group.numbers(perf_counter() - started)[0]
         seconds = round(trainer.seconds, 3)
         return {"step": trainer.steps, "seconds": seconds, "world_size": self.group.size, **report}
 
