@@ -231,6 +231,9 @@ class TrainConfig(Settings):
     """Folders of more scans, for `teachers: camera` or `self`. Their labels are never read."""
     init: str | None = None
     """Fine-tune this student: a run folder, its student.safetensors, or "shipped"."""
+    keep: Fraction = 0.3
+    """With its classes and under 100 labelled scans, it keeps this share of the saved weights,
+    teaches, and learns slowly, so that it does not forget. With 0, it trains as a new one would."""
     save_minutes: NonNegativeFloat = 5.0
     """Minutes of training between checkpoints."""
     max_skips: PositiveInt = 10
@@ -286,6 +289,11 @@ class Config(Settings):
     @property
     def uses_sequence(self) -> bool:
         return self.teachers in ("both", "sequence", "auto")
+
+    @property
+    def uses_simulator(self) -> bool:
+        """A few scans may lack whole classes. The simulator has SemanticKITTI's, and no others."""
+        return self.augmentation.simulated_scans > 0 and self.classes == SEMANTIC_KITTI
 
     @property
     def uses_tutor(self) -> bool:

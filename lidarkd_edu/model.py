@@ -91,28 +91,28 @@ class LidarKD(nn.Module):
             students.append(Head("student", head(features, voxels), G_v, self.lambda_v[s]))
             F_v.append(features)
             voxel_of_point.append(voxel)
+        name = "camera" if self.config.teachers == "camera" else "start"
+        teachers = [_fitted_heads(name, batch, voxel) for voxel in voxel_of_point]
         if not self.teachers:
-            fitted = [_fitted_heads(batch, voxel) for voxel in voxel_of_point]
-            return list(zip(students, fitted, strict=True))
+            return list(zip(students, teachers, strict=True))
 
         # Each teacher extracts F_t at the points that it can see.
         points = TeacherPoints.choose(batch, self.config.fusion, self.config.sequence, self.curves)
         F_t = {name: self.teachers[name](seen) for name, seen in points.inputs(self.teachers)}
 
         # At each scale, each F_t is fused with F_v, and the teachers predict from the result.
-        teachers = []
         for s, fuse_and_predict in enumerate(self.teaching):
             here, F_t_here, voxel = points.at_scale(s, F_t, voxel_of_point[s], len(F_v[s]))
-            teachers.append(fuse_and_predict(F_t_here, F_v[s].index_select(0, voxel), here, voxel))
+            teachers[s] += fuse_and_predict(F_t_here, F_v[s].index_select(0, voxel), here, voxel)
         return list(zip(students, teachers, strict=True))
 
 
-def _fitted_heads(batch: Batch, voxel: Tensor) -> list[Head]:
-    """A camera teacher that was fitted beforehand sends its P_r along with the batch."""
+def _fitted_heads(name: str, batch: Batch, voxel: Tensor) -> list[Head]:
+    """A teacher that no longer learns sends its answers along with the batch."""
     if batch.answers is None:
         return []
-    seen, log_P_r = batch.answers
-    return [Head("camera", log_P_r.float(), batch.labels[seen], voxels=voxel[seen], learns=False)]
+    seen, log_P = batch.answers
+    return [Head(name, log_P.float(), batch.labels[seen], voxels=voxel[seen], learns=False)]
 
 
 class TeacherHeads(nn.ModuleDict):

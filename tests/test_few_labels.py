@@ -23,7 +23,7 @@ from lidarkd_edu.data.scan_files import read_indices
 from lidarkd_edu.data.tree import Frame, find_frames
 from lidarkd_edu.few_labels.features import Features
 from lidarkd_edu.few_labels.head import fit_head, log_prior, propagate
-from lidarkd_edu.few_labels.teaching import fuse
+from lidarkd_edu.few_labels.teaching import fuse, ground_below
 from lidarkd_edu.losses import forward_kl
 from lidarkd_edu.runtime import Runtime
 from lidarkd_edu.support.distributed import ProcessGroup
@@ -174,6 +174,21 @@ def test_fusion_multiplies_but_leaves_the_student_what_the_camera_never_saw():
     P_r, P_v = torch.tensor([[0.2, 0.8, 0]]), torch.tensor([[0.36, 0.04, 0.6]])
     expected = torch.tensor([[0.4 * 0.12 / 0.28, 0.4 * 0.16 / 0.28, 0.6]])
     torch.testing.assert_close(fuse(P_r, P_v, torch.tensor([True, True, False])), expected)
+
+
+def test_the_ground_under_the_photograph_follows_the_nearest_that_it_shows():
+    points = np.array(
+        [
+            [7, 1, 0, 1],
+            [7, -1, 0, 1],
+            [6, 0, 1, 1],
+            [3, -0.43, 0, 1],
+            [3, 0.43, 1, 1],
+            [-3, 0, 0, 1],
+        ]
+    )
+    below, source = ground_below(Sample.without_camera(points, np.zeros(6)), np.arange(3), 0)
+    assert (below.tolist(), source.tolist()) == ([3], [1])
 
 
 def test_auto_follows_the_labels_and_the_photographs(sample, clicked):

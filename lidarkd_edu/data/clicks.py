@@ -40,6 +40,8 @@ class Clicked(Frame):
     def labels(self) -> Path:
         return self.clicks
 
+    point_labels = labels
+
 
 def simulate_clicks(
     frames: list[Frame], classes: Classes, n: int, seed: int, folder: Path

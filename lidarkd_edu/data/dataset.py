@@ -11,7 +11,7 @@ from numpy.random import Generator
 from torch.utils.data import Dataset
 
 from lidarkd_edu.batch import Batch
-from lidarkd_edu.classes import SEMANTIC_KITTI, Classes
+from lidarkd_edu.classes import Classes
 from lidarkd_edu.config import Config, PreparationConfig
 from lidarkd_edu.data.augmentation import (
     distort,
@@ -56,11 +56,9 @@ class TrainingBatches(Dataset[Batch]):
         survey = spread(frames, config.augmentation.survey_scans)
         self.frequency, unmapped = class_frequency(survey, config.classes)
         self.notes = [describe_unmapped(unmapped)] if unmapped else []
-        # A few scans may lack whole classes. The simulator has SemanticKITTI's, and no others.
-        n_simulated = config.augmentation.simulated_scans * (config.classes == SEMANTIC_KITTI)
         self.simulated = [
             _simulated(number, config.preparation, config.augmentation.other_sensors)
-            for number in range(n_simulated)
+            for number in range(config.augmentation.simulated_scans * config.uses_simulator)
         ]
         self.bank = self._collect_objects()
 

@@ -63,7 +63,7 @@ class Sample:
         return Sample(points, labels, pixels, self.photo, answers)
 
     def around(self, centres: np.ndarray, span: float) -> np.ndarray:
-        """Which points (N,) a sector of `span` radians around one of `centres` (N,) could hold."""
+        """Which points (N,) a sector of `span` radians around one of `centres` could hold."""
         degree = np.degrees(self.azimuth).astype(int) % 360
         reach = int(np.degrees(span) / 2) + 2
         reached = np.zeros(360, dtype=bool)

@@ -52,21 +52,32 @@ def fit_head(X: Tensor, y: Tensor, pool: Tensor, n_classes: int, clicks: int) ->
     return LinearHead(second.W.lerp(first.W, 0.3), second.b.lerp(first.b, 0.3)).calibrated(pool)
 
 
-def logistic_regression(X: Tensor, y: Tensor, n_classes: int, penalty: float) -> LinearHead:
-    """Minimise the cross-entropy, with class weights of count^(-1/2), plus `penalty` · |W|²."""
+def logistic_regression(
+    X: Tensor,
+    y: Tensor,
+    n_classes: int,
+    penalty: float,
+    known: tuple[Tensor, Tensor] | None = None,
+) -> LinearHead:
+    """Minimise the cross-entropy, with class weights of count^(-1/2), plus `penalty` · |W|².
+
+    `known` are logits (M, K) to add to, and the classes (K,) whose logits must stay as they are.
+    """
     counts = torch.bincount(y, minlength=n_classes)
+    given, fixed = known or (X.new_zeros(()), counts < 0)
     weights, never = counts.clamp(min=1) ** -0.5, -30.0 * (counts == 0)
     W, b = X.new_zeros(X.shape[1], n_classes).requires_grad_(), X.new_zeros(n_classes)
     optimizer = torch.optim.LBFGS([W, b.requires_grad_()], 1, 30, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        value = F.cross_entropy(X @ W + b + never, y, weights) + penalty * W.square().sum()
+        logits = given + (X @ W + b + never) * ~fixed
+        value = F.cross_entropy(logits, y, weights) + penalty * W.square().sum()
         value.backward()
         return value.detach()
 
     optimizer.step(loss)
-    return LinearHead(W.detach(), b.detach() + never)
+    return LinearHead(W.detach(), b.detach() + never * ~fixed)
 
 
 def log_prior(log_P: Tensor) -> Tensor:

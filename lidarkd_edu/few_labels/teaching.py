@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from lidarkd_edu.data.classes import UNLABELED
@@ -29,8 +30,15 @@ ADVICE = 0.5
 class CameraTeaching:
     """The camera answers for the points that it sees. Later, the student has a say too."""
 
-    def __init__(self, teacher: CameraTeacher, sights: dict[Frame, Sight], radius: float) -> None:
-        self.teacher, self.sights, self.radius = teacher, sights, radius
+    def __init__(
+        self,
+        teacher: CameraTeacher,
+        sights: dict[Frame, Sight],
+        radius: float,
+        ground_z: float | None,
+    ) -> None:
+        """With `ground_z`, the answers are carried on to the ground under each photograph."""
+        self.teacher, self.sights, self.radius, self.ground_z = teacher, sights, radius, ground_z
         self.P_r = {frame: self.beliefs(sight).half() for frame, sight in sights.items()}
 
     def beliefs(self, sight: Sight) -> Tensor:
@@ -44,6 +52,9 @@ class CameraTeaching:
             P, seen = self.P_r[frame].float(), sight.view.seen
             if adviser and len(seen):
                 P = fuse(P, adviser(sight.sample.points)[seen].exp(), self.teacher.knows)
+            if self.ground_z is not None:
+                below, source = ground_below(sight.sample, seen, self.ground_z)
+                seen, P = np.concatenate([seen, below]), torch.cat([P, P[source]])
             taught[frame] = answered(sight.sample, seen, P, self.radius, soft=True)
         return taught
 
@@ -79,6 +90,20 @@ def fuse(P_r: Tensor, P_v: Tensor, known: Tensor) -> Tensor:
     """
     product = F.normalize((P_r + 1e-6) * (P_v + 1e-12) ** ADVICE * known, p=1)
     return product * (P_v * known).sum(1, keepdim=True) + P_v * ~known
+
+
+def ground_below(sample: Sample, seen: np.ndarray, ground_z: float) -> tuple[np.ndarray, ...]:
+    """Find the ground that is too near for the camera, and for each point the nearest of `seen`.
+
+    A student that has never met ground at that range takes it for some object.
+    """
+    on_ground = np.abs(sample.points[:, 2] - ground_z) < 0.2
+    if not len(sources := np.flatnonzero(on_ground[seen])):
+        return sources, sources
+    below = on_ground & (sample.rho < sample.rho[seen[sources]].min())
+    below = np.flatnonzero(below & sample.around(seen, span=0))
+    xy = sample.points[:, :2]
+    return below, sources[KDTree(xy[seen[sources]]).query(xy[below])[1]]
 
 
 def in_cubes(P: Tensor, points: np.ndarray) -> Tensor:

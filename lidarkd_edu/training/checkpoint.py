@@ -15,6 +15,7 @@ from lidarkd_edu.model import LidarKD
 from lidarkd_edu.support.checksums import is_damaged, with_checksum
 from lidarkd_edu.support.errors import LidarKDError
 from lidarkd_edu.support.files import write_whole
+from lidarkd_edu.training.fine_tuning import Anchor
 from lidarkd_edu.training.trainer import Trainer
 
 FORMAT_VERSION = "1"
@@ -61,8 +62,10 @@ class Checkpoint:
         counters = self._note("counters")
         states: list[dict[int, dict]] = [defaultdict(dict) for _ in trainer.optimizers]
         tensors = self._tensors()
-        has_adviser = any(name.startswith("adviser/") for name in tensors)
-        trainer.adviser = deepcopy(trainer.average) if has_adviser else None
+        roles = {name.partition("/")[0] for name in tensors}
+        trainer.adviser = deepcopy(trainer.average) if "adviser" in roles else None
+        if "anchor" in roles:
+            trainer.anchor = Anchor(deepcopy(trainer.average), trainer.config.keep)
         self._copy(tensors, _weights(trainer))
         for name, value in tensors.items():
             if name.startswith("optimizer/"):
@@ -107,8 +110,9 @@ class Checkpoint:
 
 
 def _weights(trainer: Trainer) -> dict[str, Tensor]:
-    """The live tensors of the model, of the averaged student, and of any adviser."""
-    students = {"average": trainer.average, "adviser": trainer.adviser}
+    """The live tensors of the model, of the averaged student, and of its earlier selves."""
+    anchor = trainer.anchor and trainer.anchor.start
+    students = {"average": trainer.average, "adviser": trainer.adviser, "anchor": anchor}
     return _model_weights(trainer.model) | {
         f"{role}/{name}": value
         for role, student in students.items()

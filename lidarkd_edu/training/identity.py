@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 from lidarkd_edu.config import Config
@@ -58,7 +59,8 @@ def fingerprint(frames: list[Frame], labelled: bool = True) -> str:
     listing = [(f.sequence.name, f.scan.name, f.scan.stat().st_size) for f in frames]
     digest = sha256(ascii(listing).encode())
     for frame in spread(frames, 64 * labelled):
-        digest.update(frame.labels.read_bytes())
+        for file in filter(Path.exists, dict.fromkeys([frame.labels, frame.point_labels])):
+            digest.update(file.read_bytes())
     return f"{len(frames)} scans (fingerprint {digest.hexdigest()[:8]})"
 
 

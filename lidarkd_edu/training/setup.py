@@ -1,7 +1,6 @@
 """Everything before the first step: the recipe, the model, its starting weights and its trainer."""
 
 from copy import deepcopy
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,12 +8,14 @@ import torch
 from lidarkd_edu.classes import SEMANTIC_KITTI
 from lidarkd_edu.config import Config, change_config
 from lidarkd_edu.data.dataset import TrainingBatches
+from lidarkd_edu.data.tree import spread
 from lidarkd_edu.few_labels.recipe import choose_teachers
 from lidarkd_edu.sparse.backend import Backend
 from lidarkd_edu.student import MakeTrunk, Student
 from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.training.checkpoint import Checkpoint
-from lidarkd_edu.training.parts import Parts
+from lidarkd_edu.training.fine_tuning import FEW_SCANS, Anchor, fit_new_classes
+from lidarkd_edu.training.parts import USED_WITH, Parts
 from lidarkd_edu.training.scans import Scans, beside_sequences
 from lidarkd_edu.training.trainer import Trainer, new_loss
 
@@ -27,10 +28,10 @@ def settle(
     if config.teachers == "auto":
         if checkpoint:
             teachers = checkpoint.identity()["config"]["teachers"]
-        elif replace(parts, trunk=None).given():  # The other parts belong to the paper's teachers.
-            teachers = "both"
         else:
             teachers = choose_teachers(scans.census, scans.train, scans.unlabelled)
+            if any(teachers not in USED_WITH[name] for name in parts.given()):
+                teachers = "both"  # Those have a use for every part.
         config = change_config(config, teachers=teachers)
     parts.check(config.teachers)
     fitted = config.teachers == "camera"
@@ -69,10 +70,19 @@ def new_trainer(
     model = parts.build(with_local_weights(config, data))
     if start:
         model.student.initialize_from(start)
+        names = {c.name for c in start.blueprint.classes}
+        new = torch.tensor([c.name not in names for c in config.classes])
+        if new.any():
+            surveyed = spread(list(range(len(batches.scans))), 16)
+            samples = (batches.read(index, camera=False) for index in surveyed)
+            fit_new_classes(model.student.to(group.device), samples, new)
     loss = new_loss(config.loss, batches.frequency, group.device, parts.distill, parts.feature_loss)
     trainer = Trainer(model.to(group.device), loss, backend, group)
-    if start and config.uses_tutor and start.blueprint.classes == config.classes:
+    if start and config.uses_tutor:
         trainer.adviser = deepcopy(trainer.average)  # It has something to say from the start.
+    alike = start and start.blueprint.classes == config.classes
+    if alike and config.train.keep and len(batches.frames) < FEW_SCANS:
+        trainer.anchor = Anchor(deepcopy(trainer.average), config.train.keep)
     return trainer
 
 

@@ -16,6 +16,7 @@ from lidarkd_edu.student import Student
 from lidarkd_edu.support.distributed import ProcessGroup
 from lidarkd_edu.support.errors import is_out_of_memory
 from lidarkd_edu.training.casting import HalfWeights
+from lidarkd_edu.training.fine_tuning import RATE, Anchor
 from lidarkd_edu.training.optimizer import (
     float_state,
     new_optimizers,
@@ -98,6 +99,8 @@ class Trainer:
         """The `seconds` that fitting a teacher took, and whether `adviser` is this run's own."""
         self.adviser: Student | None = None
         """The student as it was when it last helped a fitted teacher to answer."""
+        self.anchor: Anchor | None = None
+        """Set when fine-tuning on a few scans."""
         self.updating = False
         """True while the weights are half changed, and must not be saved."""
 
@@ -106,6 +109,8 @@ class Trainer:
 
         A step that is not finite, or does not fit in memory, changes nothing and says "skipped".
         """
+        if self.anchor:
+            self.anchor.hold_norms(self.model.student)
         before = [(kind, torch.cat(kind)) for kind in (self.statistics, self.counters) if kind]
         try:
             report = self._find_gradients(batches if isinstance(batches, list) else [batches])
@@ -117,11 +122,14 @@ class Trainer:
                         buffer.copy_(old)
         self.steps += 1
         rate = self.config.peak_rate(self.group.size) * schedule(progress, self.config.warmup)
+        rate *= RATE if self.anchor else 1
         if self.updating:
             for optimizer in self.optimizers:
                 set_rate(optimizer, rate)
                 optimizer.step()
-            update_average(*self.averaged, self.config.average * self.steps)
+            average, current = self.averaged
+            current = self.anchor.blend(current) if self.anchor else current
+            update_average(average, current, self.config.average * self.steps)
         else:
             self.skipped[report["skipped"].partition(":")[0]] += 1
         self.updating = False
@@ -157,6 +165,7 @@ class Trainer:
         try:
             with self.half_weights.in_use():
                 with self.backend.active():
+                    batch = self.anchor.answer(batch) if self.anchor else batch
                     terms = loss_terms(self.model, self.loss, batch)
                 values = torch.stack(list(terms.values()))
                 self.scaler.scale(share * values.sum()).backward()
