@@ -140,11 +140,12 @@ class FewLabelsConfig(Settings):
     simulated_scans: NonNegativeInt = 48
     simulated_share: Fraction = 0.35
     paste: NonNegativeInt = 8
-    """If most points have no label, these replace the augmentation's own, unless those are 0."""
+    """If most points have no label, these replace the augmentation's own, unless those are 0.
+    A camera teacher needs half that share, and half as many pasted objects."""
     encoder: str = DINOV2
     """The camera teacher's frozen encoder: any model of timm."""
     max_scans: int = Field(default=256, ge=2)
-    """A teacher reads at most so many scans. They stay in memory, at up to 5 MB each."""
+    """A teacher reads at most so many scans. They stay in memory, at up to 10 MB each."""
     cache_gb: NonNegativeFloat = 2.0
     """The encoder's features are kept on disk up to this size, at 3.5 MB for a photograph."""
 

@@ -10,6 +10,7 @@ import yaml
 from PIL import Image
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
+from scipy.spatial.transform import Rotation
 
 from lidarkd_edu import Arm, LidarKDError, ablate, load_config, load_teachers, train
 from lidarkd_edu.classes import SEMANTIC_KITTI
@@ -18,12 +19,14 @@ from lidarkd_edu.data.census import Census
 from lidarkd_edu.data.clicks import simulate_clicks, spread_clicks
 from lidarkd_edu.data.dataset import TrainingBatches
 from lidarkd_edu.data.occlusion import unhidden
+from lidarkd_edu.data.registration import register
 from lidarkd_edu.data.sample import Answers, Sample, read_sample
 from lidarkd_edu.data.scan_files import read_indices
 from lidarkd_edu.data.tree import Frame, find_frames
+from lidarkd_edu.few_labels.camera import Sight
 from lidarkd_edu.few_labels.features import Features
 from lidarkd_edu.few_labels.head import fit_head, log_prior, propagate
-from lidarkd_edu.few_labels.teaching import fuse, ground_below
+from lidarkd_edu.few_labels.teaching import CameraTeaching, fuse, ground_below
 from lidarkd_edu.losses import forward_kl
 from lidarkd_edu.runtime import Runtime
 from lidarkd_edu.support.distributed import ProcessGroup
@@ -172,8 +175,37 @@ def test_a_class_with_no_label_is_never_the_answer():
 
 def test_fusion_multiplies_but_leaves_the_student_what_the_camera_never_saw():
     P_r, P_v = torch.tensor([[0.2, 0.8, 0]]), torch.tensor([[0.36, 0.04, 0.6]])
-    expected = torch.tensor([[0.4 * 0.12 / 0.28, 0.4 * 0.16 / 0.28, 0.6]])
+    expected = torch.tensor([[0.4 * 72 / 104, 0.4 * 32 / 104, 0.6]])
     torch.testing.assert_close(fuse(P_r, P_v, torch.tensor([True, True, False])), expected)
+
+
+def moved(points, yaw, shift):
+    turn = Rotation.from_euler("z", yaw)
+    return np.c_[turn.apply(points[:, :3].astype(float)) + shift, points[:, 3]].astype("f4"), turn
+
+
+def test_registration_finds_a_motion_and_tells_another_place(sample):
+    here, there = (read_sample(f, short(), False).points for f in find_frames(sample, [0])[:2])
+    later, turn = moved(here[1::2], 0.2, shift := [-9.1, 1.3, 0.1])
+    motion = register(here[::2], later, -1.73)
+    np.testing.assert_allclose(motion[:3], np.c_[turn.as_matrix(), shift], atol=0.05)
+    assert register(here, there, -1.73) is None
+
+
+def test_answers_are_carried_to_where_the_camera_no_longer_looks(clicked, sample):
+    """Two more frames show the unclicked street again, from 3 m and 6 m further on."""
+    frame, truth = find_frames(clicked, [0])[5], find_frames(sample, [0])[5]
+    scan = read_sample(truth, short(), camera=True)
+    sights = {}
+    for step in range(3):
+        points, _ = moved(scan.points, 0, [-3 * step, 0, 0])
+        pixels = scan.pixels if step == 0 else np.full_like(scan.pixels, -1)
+        bare = Sample(points, np.full_like(scan.labels, -1), pixels, scan.photo)
+        sights[Frame(frame.scan.with_stem(f"9{step}"))] = Sight.of(bare, frame.image, short())
+    teacher, whole = tutor_of(clicked).teaching.teacher, short(augmentation={"crop_degrees": 360})
+    *_, last = CameraTeaching(teacher, sights, whole).samples(None).values()
+    answered = last.labels >= 0
+    assert answered.sum() > 3000 and np.mean(last.labels[answered] == scan.labels[answered]) > 0.9
 
 
 def test_the_ground_under_the_photograph_follows_the_nearest_that_it_shows():

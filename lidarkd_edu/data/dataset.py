@@ -150,6 +150,8 @@ class TrainingBatches(Dataset[Batch]):
 def _leaning_on_the_simulator(config: Config) -> Config:
     """With few labels, its scans are worth more: they are whole, and labelled all around."""
     few = config.few_labels.model_dump(include={"simulated_scans", "simulated_share", "paste"})
+    if config.teachers == "camera":
+        few |= {"simulated_share": few["simulated_share"] / 2, "paste": few["paste"] // 2}
     changes = {name: value for name, value in few.items() if getattr(config.augmentation, name)}
     augmentation = config.augmentation.model_copy(update=changes)
     return config.model_copy(update={"augmentation": augmentation})

@@ -1,6 +1,6 @@
 """The camera teacher: a linear head on frozen image features, fitted before the student starts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -32,13 +32,9 @@ class Sight:
 
     @classmethod
     def of(cls, sample: Sample, image: Path, config: Config) -> "Sight":
-        """Keep only the part of the scan that a training sector around a label could reach."""
-        view, span = View.of(sample, config), np.radians(config.augmentation.crop_degrees)
-        centres = sample.labels >= 0
-        centres[view.seen] = True
-        kept = sample.around(centres, span)
-        view = replace(view, seen=np.cumsum(kept)[view.seen] - 1)
-        return cls(Sample.without_camera(sample.points[kept], sample.labels[kept]), view, image)
+        """Note which points the photograph shows, and let go of the photograph itself."""
+        bare = Sample.without_camera(sample.points, sample.labels)
+        return cls(bare, View.of(sample, config), image)
 
 
 @dataclass(frozen=True)

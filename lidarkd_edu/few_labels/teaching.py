@@ -9,11 +9,13 @@ import torch.nn.functional as F
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from lidarkd_edu.config import Config
 from lidarkd_edu.data.classes import UNLABELED
 from lidarkd_edu.data.clicks import spread_clicks
 from lidarkd_edu.data.sample import Answers, Sample
 from lidarkd_edu.data.tree import Frame, spread
 from lidarkd_edu.few_labels.camera import CameraTeacher, Sight
+from lidarkd_edu.few_labels.carrying import find_loans
 from lidarkd_edu.few_labels.head import log_prior
 
 Adviser = Callable[[np.ndarray], Tensor]
@@ -21,25 +23,18 @@ Adviser = Callable[[np.ndarray], Tensor]
 
 CUBE = 0.3
 """Metres. The points in a cube of this side share their beliefs."""
-SURE = 0.5
-"""A teacher's best class becomes a point's label only above this probability."""
-ADVICE = 0.5
-"""The power of P_v in its product with P_r."""
+SURE, SELF_SURE = 0.9, 0.5
+"""An answer counts only above this probability: the camera's, and the student's own."""
 
 
 class CameraTeaching:
     """The camera answers for the points that it sees. Later, the student has a say too."""
 
-    def __init__(
-        self,
-        teacher: CameraTeacher,
-        sights: dict[Frame, Sight],
-        radius: float,
-        ground_z: float | None,
-    ) -> None:
-        """With `ground_z`, the answers are carried on to the ground under each photograph."""
-        self.teacher, self.sights, self.radius, self.ground_z = teacher, sights, radius, ground_z
+    def __init__(self, teacher: CameraTeacher, sights: dict[Frame, Sight], config: Config) -> None:
+        self.teacher, self.sights, self.config = teacher, sights, config
+        self.ground_z = -config.preparation.sensor_height
         self.P_r = {frame: self.beliefs(sight).half() for frame, sight in sights.items()}
+        self.loans = find_loans(sights, self.ground_z)
 
     def beliefs(self, sight: Sight) -> Tensor:
         """P_r (M, K) of the points in view."""
@@ -47,16 +42,27 @@ class CameraTeaching:
 
     def samples(self, adviser: Adviser | None) -> dict[Frame, Sample]:
         """Each scan with its answers."""
-        taught = {}
+        in_view = {frame: self._fused(frame, adviser) for frame in self.sights}
+        taught, span = {}, np.radians(self.config.augmentation.crop_degrees)
         for frame, sight in self.sights.items():
-            P, seen = self.P_r[frame].float(), sight.view.seen
-            if adviser and len(seen):
-                P = fuse(P, adviser(sight.sample.points)[seen].exp(), self.teacher.knows)
-            if self.ground_z is not None:
-                below, source = ground_below(sight.sample, seen, self.ground_z)
-                seen, P = np.concatenate([seen, below]), torch.cat([P, P[source]])
-            taught[frame] = answered(sight.sample, seen, P, self.radius, soft=True)
+            sample, rows, P = sight.sample, sight.view.seen, in_view[frame]
+            if loan := self.loans.get(frame):
+                lent = torch.cat([in_view[lender] for lender in loan.lenders])[loan.sources]
+                rows, P = np.concatenate([rows, loan.rows]), torch.cat([P, lent])
+            elif not self.config.uses_simulator:  # Simulated scans do show ground so near.
+                below, source = ground_below(sample, rows, self.ground_z)
+                rows, P = np.concatenate([rows, below]), torch.cat([P, P[source]])
+            sample = answered(sample, rows, P.float(), self.config.few_labels.click_radius, SURE)
+            taught[frame] = sample.where(sample.around(sample.labels >= 0, span))  # Spares time.
         return taught
+
+    def _fused(self, frame: Frame, adviser: Adviser | None) -> Tensor:
+        sample, seen = self.sights[frame].sample, self.sights[frame].view.seen
+        if not (adviser and len(seen)):
+            return self.P_r[frame]
+        near = sample.around(seen, span=0.3)  # The rest of the scan would hardly change its mind.
+        P_v = adviser(sample.points[near])[np.cumsum(near)[seen] - 1].exp()
+        return fuse(self.P_r[frame].float(), P_v, self.teacher.knows).half()
 
 
 class SelfTeaching:
@@ -76,7 +82,9 @@ class SelfTeaching:
         taught = {}
         for frame, scan in self.scans.items():
             P = in_cubes((adviser(scan.points) + prior).softmax(1), scan.points)
-            taught[frame] = answered(scan, np.arange(len(P)), P, self.radius, soft=False)
+            # Its probabilities are its own, so they would cost memory and teach it nothing.
+            sample = answered(scan, np.arange(len(P)), P, self.radius, SELF_SURE)
+            taught[frame] = replace(sample, answers=None)
         return taught
 
 
@@ -88,7 +96,7 @@ def fuse(P_r: Tensor, P_v: Tensor, known: Tensor) -> Tensor:
 
     Of a class that is not `known` (K,) to the camera, the student's word counts alone.
     """
-    product = F.normalize((P_r + 1e-6) * (P_v + 1e-12) ** ADVICE * known, p=1)
+    product = F.normalize((P_r + 1e-6) * (P_v + 1e-12) * known, p=1)
     return product * (P_v * known).sum(1, keepdim=True) + P_v * ~known
 
 
@@ -113,18 +121,16 @@ def in_cubes(P: Tensor, points: np.ndarray) -> Tensor:
     return F.normalize(torch.zeros_like(P).index_add_(0, cube, P)[cube], p=1)
 
 
-def answered(sample: Sample, rows: np.ndarray, P: Tensor, radius: float, soft: bool) -> Sample:
+def answered(sample: Sample, rows: np.ndarray, P: Tensor, radius: float, sure: float) -> Sample:
     """Give the points `rows` (M,) a teacher's P (M, K), unless they have a label of their own.
 
-    Its sure answers become labels, so that the loss and the augmentation treat them as such.
-    With `soft`, the probabilities go along too, for the KL term.
+    Only answers above `sure` count. Their best class becomes a label, so that the loss and the
+    augmentation treat it as such, and their probabilities go along for the KL term.
     """
     labels = spread_clicks(sample.points[:, :3], sample.labels, radius).copy()
-    unlabelled = labels[rows] == UNLABELED
-    rows, P = rows[unlabelled], P[unlabelled]
-    sureness, best = P.max(1)
-    labels[rows] = best.where(sureness > SURE, UNLABELED).numpy()
+    sureness, best = (column.numpy() for column in P.max(1))
+    counts = (labels[rows] == UNLABELED) & (sureness > sure)
     row = np.full(len(labels), -1, dtype=np.int32)
-    row[rows] = np.arange(len(rows))
-    answers = Answers(row, P.add(1e-5).log().half().numpy()) if soft else None
-    return replace(sample, labels=labels, answers=answers)
+    labels[rows[counts]], row[rows[counts]] = best[counts], np.arange(counts.sum())
+    log_P = P[counts].add_(1e-5).log_().half().numpy()
+    return replace(sample, labels=labels, answers=Answers(row, log_P))

@@ -1,4 +1,4 @@
-"""The plot of an ablation."""
+"""The plots of ablations."""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,5 +18,23 @@ def ablation_figure(scores: Mapping[str, Sequence[float]], caption: str) -> Figu
     axes.set_yticks(range(len(scores)), list(scores), parse_math=False)
     axes.set_ylim(len(scores) - 0.5, -0.5)
     axes.grid(axis="x", alpha=0.3)
+    figure.suptitle(caption, x=0.01, ha="left", fontsize=10)
+    return figure
+
+
+def labels_figure(scores: Mapping[str, Mapping[str, Sequence[float]]], caption: str) -> Figure:
+    """Draw mIoU against the amount of labels. `scores[amount][arm]` has each seed's."""
+    figure = new_figure(7, 4)
+    axes = figure.add_subplot(ylabel="mIoU %: a dot for each run, a line for the mean")
+    arms = list(next(iter(scores.values())))
+    for number, arm in enumerate(arms):
+        places = np.arange(len(scores)) + 0.05 * (number - (len(arms) - 1) / 2)
+        runs = [by_arm[arm] for by_arm in scores.values()]
+        (line,) = axes.plot(places, [np.mean(seeds) for seeds in runs], linewidth=2, label=arm)
+        for place, seeds in zip(places, runs, strict=True):
+            axes.plot([place] * len(seeds), seeds, "o", color=line.get_color(), alpha=0.6)
+    axes.set_xticks(range(len(scores)), list(scores), parse_math=False)
+    axes.grid(axis="y", alpha=0.3)
+    axes.legend(frameon=False)
     figure.suptitle(caption, x=0.01, ha="left", fontsize=10)
     return figure

@@ -92,10 +92,7 @@ class Tutor:
             say("No photograph shows a labelled point, so the student teaches itself.", self.quiet)
             return None
         open_sights = {f: s for f, s in sights.items() if not self.scans.census.is_whole(f)}
-        config = self.config
-        # Simulated scans, where there are any, already show the ground beside the sensor.
-        ground_z = None if config.uses_simulator else -config.preparation.sensor_height
-        teaching = CameraTeaching(teacher, open_sights, config.few_labels.click_radius, ground_z)
+        teaching = CameraTeaching(teacher, open_sights, self.config)
         self.seconds = perf_counter() - started
         self.exam = [(s, teaching.beliefs(s)) for s in map(sight, held_out)]
         unknown = [c.name for c, k in zip(self.config.classes, teacher.knows, strict=True) if not k]
