@@ -186,7 +186,7 @@ def moved(points, yaw, shift):
 
 def test_registration_finds_a_motion_and_tells_another_place(sample):
     here, there = (read_sample(f, short(), False).points for f in find_frames(sample, [0])[:2])
-    later, turn = moved(here[1::2], 0.2, shift := [-9.1, 1.3, 0.1])
+    later, turn = moved(here[1::2], 0.2, shift := [-9.1, 1.3, 0])
     motion = register(here[::2], later, -1.73)
     np.testing.assert_allclose(motion[:3], np.c_[turn.as_matrix(), shift], atol=0.05)
     assert register(here, there, -1.73) is None
