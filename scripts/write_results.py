@@ -1,11 +1,11 @@
-"""Write docs/results.md and its plot from the files in lidarkd_edu/results/."""
+"""Write docs/results.md and its plots from the files in lidarkd_edu/results/."""
 
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from lidarkd_edu.plots.ablation import ablation_figure
-from lidarkd_edu.results import recorded
+from lidarkd_edu.plots.ablation import ablation_figure, labels_figure
+from lidarkd_edu.results import AMOUNTS, recorded
 from lidarkd_edu.support.terminal import markdown_table
 from lidarkd_edu.training import comparison
 
@@ -16,20 +16,105 @@ def percent(fraction: float) -> str:
     return f"{100 * fraction:.1f}"
 
 
-def ablation_section() -> str:
-    results = recorded("ablation")
-    miou = {arm: mean(scores) for arm, scores in comparison.scores_by_arm(results).items()}
-    over_alone, over_control = (miou["d-gridpool"] - miou[arm] for arm in ("alone", "no-kd"))
+def means(name: str) -> dict[str, float]:
+    """Each arm's mIoU in percent."""
+    return {arm: mean(runs) for arm, runs in comparison.scores_by_arm(recorded(name)).items()}
+
+
+def labels_table(trials: dict[str, str]) -> str:
+    """A row for each recorded ablation, with the mean of the frequent classes in brackets."""
+    rows = []
+    for title, name in trials.items():
+        results = recorded(name)
+        arms, frequent = results["arms"], comparison.frequent_classes(results)
+        cells = [
+            f"{comparison.mean_and_spread([run['miou'] for run in runs])} "
+            f"({percent(mean(comparison.class_mean(runs, frequent)))})"
+            for runs in arms.values()
+        ]
+        rows.append([title, str(len(arms["alone"])), *cells])
+    return markdown_table(["labels", "runs", *arms], rows)
+
+
+def labels_section() -> str:
+    few, whole = means("clicks_10"), means("all_labels")
+    gain, over_self = (few["distilled"] - few[arm] for arm in ("alone", "self-training"))
+    runs = recorded("clicks_10")["arms"]
+    steps = [run["steps"] for arm in runs.values() for run in arm]
+    camera, student = (
+        percent(mean(run["heads"][head] for run in runs["distilled"]))
+        for head in ("camera", "student_vs_camera")
+    )
+    more = {
+        "10 clicks; scored on the left-out sequences 00, 05 and 06": "clicks_10_fold",
+        "10 clicks of seven classes of our own, so with no simulator": "clicks_10_own_classes",
+    }
     return f"""## Does distillation help?
 
-**Not measurably, when all points of 40 scans have labels.**
-The distilled student's gain is {over_alone:+.1f} mIoU over the
-student alone, and {over_control:+.1f} over the control.
-These runs were made with release 0.2.0, whose
-`as-written` left the fused head untrained, and which scored the teachers on twice their points.
+**With few labels, yes.** From ten clicks a class, the [camera teacher](few-labels.md) gains
+{gain:+.1f} mIoU over the student alone, and {over_self:+.1f} over self-training, in equal time.
+**With all labels of 40 scans, no:** there it gives {whole["distilled"] - whole["alone"]:+.1f}, and
+`train` does not use it.
+
+![mIoU against the number of labels](labels.png)
+
+{labels_table(AMOUNTS | more)}
+± is the standard deviation over runs. In brackets is the mean of the frequent classes, which have
+at least 0.25% of the scored points. Clicks are simulated, and each seed draws its own. Each run had
+3 minutes of one core, the teacher's fitting included: {min(steps):,} to {max(steps):,} steps with
+ten clicks. All arms spread clicks and use the simulator, and the last two get 100 unlabelled scans.
 
 ```sh
-lidarkd download --out kitti
+lidarkd download --out kitti --unlabelled --encoder
+export OMP_NUM_THREADS=1
+lidarkd ablate kitti --clicks 10 --out clicks_10    # seeds 0, 1 and 2
+lidarkd ablate kitti --clicks 100 --seeds 2 --out clicks_100
+lidarkd ablate kitti --minutes 3 --seeds 1 --arms alone,self-training,distilled --out all_labels
+lidarkd ablate kitti --clicks 10 --seeds 1 --config scripts/trials/fold.yaml --out fold
+lidarkd ablate kitti --clicks 10 --seeds 1 --config scripts/trials/own_classes.yaml --out own
+```
+
+More clicks add little, because the teacher is not the limit. On the points in view it scores
+{camera} from ten clicks, and its student {student}. The student is taught only what lies ahead, and
+takes most of sequence 08's sidewalk for road or parking.
+
+### Why the teacher is fitted first
+
+{teacher_section()}
+
+{ablation_section()}"""
+
+
+def teacher_section() -> str:
+    heads = {
+        "student": "none: the student that had the clicks alone",
+        "joint": "on DINOv2 and that student's F_v, with no penalty, as in joint training",
+        "image": "on DINOv2 alone, with no penalty",
+        "stiff": "the same with a stiff penalty",
+        "ours": "ours: with voxel statistics, propagation and the classes' shares",
+    }
+    found = recorded("teacher")
+    rows = [(heads[n], percent(found[n]["miou"]), percent(found[n]["corrects"])) for n in heads]
+    return f"""Here linear heads learn from the same ten clicks a class, and are scored
+on the points in view (`scripts/measure_teacher.py`, mean of three draws).
+
+{markdown_table(["head", "mIoU", "% of the student's errors that it corrects"], rows)}
+The student's F_v already separates the clicks, which it has learnt by heart. A head that may read
+it leans on it and repeats its errors, and so has little to teach."""
+
+
+def ablation_section() -> str:
+    results, miou = recorded("ablation"), means("ablation")
+    over_alone, over_control = (miou["d-gridpool"] - miou[arm] for arm in ("alone", "no-kd"))
+    return f"""## The paper's teachers
+
+**They do not help measurably, when all points of 40 scans have labels.**
+The distilled student's gain is {over_alone:+.1f} mIoU over the
+student alone, and {over_control:+.1f} over the control.
+These runs were made with release 0.2.0 and scored at one heading. Its
+`as-written` left the fused head untrained, and it scored the teachers on twice their points.
+
+```sh
 lidarkd ablate kitti --steps {results["steps"]} --out ablation    # laptop preset; seeds 0, 1 and 2
 ```
 
@@ -46,7 +131,7 @@ on those points. Minutes are for one run on one thread of a busy machine.
 | `no-kd` | both teachers with α = 0: is it distillation, or only more supervision? |
 | `image` | no sequence branch: the paper's Table II |
 | `gridpool` | GridPool in place of D-GridPool: the paper's Table III |
-| `d-gridpool` | the `laptop` preset |
+| `d-gridpool` | the `laptop` preset with `--teachers both` |
 | `range-d-gridpool` | density divided by range |
 | `as-written` | [the paper's own loss](method.md#the-papers-own-loss) |
 
@@ -62,8 +147,7 @@ lidarkd ablate kitti --steps 600 --seeds 1 --arms no-shortcut --out other
 
 {markdown_table(*comparison.table(recorded("no_shortcut")))}
 The gap to `as-written` comes with its loss and its lack of mixing and pasting, which this ablation
-does not tell apart. On a few dozen fully labelled scans, `--teachers none` gives as good a student
-in about half the time. None of this refutes the paper, whose teachers and data are far larger.
+does not tell apart. None of this refutes the paper, whose teachers and data are far larger.
 """
 
 
@@ -149,17 +233,48 @@ Here the five scans of sequence 08 are changed, at one heading. A real sensor di
 {markdown_table(["change", "mIoU", "difference"], changes)}"""
 
 
+def confidence_section() -> str:
+    found = recorded("confidence")
+    rows = [
+        ("{} to {}".format(*band["confidence"]), percent(band["share"]), percent(band["wrong"]))
+        for band in found["bands"]
+    ]
+    return f"""### Confidence
+
+Low confidence marks the errors: the least sure fifth of the points holds
+{found["errors_in_least_sure_fifth"]:.0%} of them, and the AUROC is {found["auroc"]:.2f}
+(`scripts/measure_confidence.py`, one heading).
+
+{markdown_table(["confidence", "% of the points", "% of those that are wrong"], rows)}"""
+
+
+def fine_tuning_section() -> str:
+    found = recorded("fine_tuning")
+    names = {"shipped": "shipped", "default": "fine-tuned", "free": "the same with keep: 0"}
+    rows = [(names[n], *map(percent, scores.values())) for n, scores in found["scores"].items()]
+    places = ["that place: 08/000009", "another: 08/001000", "the ten that it knew"]
+    return f"""### Fine-tuning
+
+`train --init` ran for {found["steps"]} steps on 08/000000 and 08/000003, once
+(`scripts/measure_fine_tuning.py`; mIoU at four headings).
+
+{markdown_table(["student", *places], rows)}"""
+
+
 def page() -> str:
     return f"""<!-- Written by scripts/write_results.py from lidarkd_edu/results/. -->
 # Results
 
-Scores are percentages on the five real scans of sequence 08, with no voting unless stated. Those
-scans lack three classes, which score 0, so no figure here compares with a published one. Settings
-were chosen on these scans and on left-out training sequences. The paper's 73.3 mIoU on the full
+Scores are percentages on the five real scans of sequence 08, averaged over eight headings and with
+no voting, unless stated. Those scans lack three classes, which score 0, so no figure here compares
+with a published one. Settings were chosen on left-out training sequences and on these scans, so
+neither is an untouched test. The paper's 73.3 mIoU on the full
 test set is its authors' figure, and has not been reproduced here.
 
-{ablation_section()}
-{student_section()}"""
+{labels_section()}
+{student_section()}
+{confidence_section()}
+{fine_tuning_section()}"""
 
 
 if __name__ == "__main__":
@@ -167,3 +282,5 @@ if __name__ == "__main__":
     results = recorded("ablation")
     figure = ablation_figure(comparison.scores_by_arm(results), comparison.caption(results))
     figure.savefig(DOCS / "ablation.png")
+    scores = {amount: comparison.scores_by_arm(recorded(name)) for amount, name in AMOUNTS.items()}
+    labels_figure(scores, "Labels of 40 KITTI scans; 3 minutes each").savefig(DOCS / "labels.png")

@@ -104,5 +104,5 @@ def test_the_published_results_are_the_recorded_ones():
     card, readme = recorded("student"), (ROOT / "README.md").read_text("utf-8")
     assert card["sha256"] == sha256(SHIPPED.read_bytes()).hexdigest()
     assert f"{write_results.headline(card)} mIoU" in readme
-    for arm in ("alone", "d-gridpool"):
-        assert mean_and_spread([run["miou"] for run in recorded("ablation")["arms"][arm]]) in readme
+    for runs in recorded("clicks_10")["arms"].values():
+        assert mean_and_spread([run["miou"] for run in runs]) in readme

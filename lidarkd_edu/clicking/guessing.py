@@ -10,11 +10,13 @@ from lidarkd_edu.data.sample import read_sample
 from lidarkd_edu.data.tree import Frame, spread
 from lidarkd_edu.few_labels.camera import CameraTeacher, Sight
 from lidarkd_edu.few_labels.features import Features
-from lidarkd_edu.few_labels.teaching import SURE, in_cubes
+from lidarkd_edu.few_labels.teaching import in_cubes
 from lidarkd_edu.support.errors import LidarKDError
 
 POOL = 3000
 """Unlabelled points for a fit. Training takes more, but the cost grows with their square."""
+SURE = 0.5
+"""A guess is drawn from this probability on. Training asks for more."""
 NO_GUESS = "There is no guess, but clicks are saved."
 
 

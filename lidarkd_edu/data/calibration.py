@@ -11,7 +11,7 @@ from lidarkd_edu.support.errors import LidarKDError
 
 RAW_FILES = ("calib_cam_to_cam.txt", "calib_velo_to_cam.txt")
 """A raw drive's calibration is split between these two."""
-NO_CAMERA = "or train with no camera: --teachers sequence."
+NO_CAMERA = "or train with no camera: --teachers sequence, or self if labels are few."
 ODOMETRY_FIX = "Unpack data_odometry_calib.zip last, as only its calib.txt is complete"
 
 

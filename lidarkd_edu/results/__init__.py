@@ -7,7 +7,7 @@ from typing import Any
 AMOUNTS = {
     "10 clicks a class": "clicks_10",
     "100 clicks a class": "clicks_100",
-    "all": "all_labels",
+    "all labels": "all_labels",
 }
 """The ablations of alone, self-training and distilled, by how many labels they had."""
 
