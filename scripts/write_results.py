@@ -100,7 +100,9 @@ on the points in view (`scripts/measure_teacher.py`, mean of three draws).
 
 {markdown_table(["head", "mIoU", "% of the student's errors that it corrects"], rows)}
 The student's F_v already separates the clicks, which it has learnt by heart. A head that may read
-it leans on it and repeats its errors, and so has little to teach."""
+it leans on it, and so corrects fewer of the student's errors. The rest of the gain needs a head
+that is fitted on its own, with all scans at hand. These heads stand in for joint training, which was
+not run here."""
 
 
 def ablation_section() -> str:
@@ -283,4 +285,5 @@ if __name__ == "__main__":
     figure = ablation_figure(comparison.scores_by_arm(results), comparison.caption(results))
     figure.savefig(DOCS / "ablation.png")
     scores = {amount: comparison.scores_by_arm(recorded(name)) for amount, name in AMOUNTS.items()}
-    labels_figure(scores, "Labels of 40 KITTI scans; 3 minutes each").savefig(DOCS / "labels.png")
+    credit = "3 minutes a run. Scans: KITTI. Labels: SemanticKITTI, with simulated clicks."
+    labels_figure(scores, credit).savefig(DOCS / "labels.png")

@@ -25,7 +25,7 @@ def ablation_figure(scores: Mapping[str, Sequence[float]], caption: str) -> Figu
 def labels_figure(scores: Mapping[str, Mapping[str, Sequence[float]]], caption: str) -> Figure:
     """Draw mIoU against the amount of labels. `scores[amount][arm]` has each seed's."""
     figure = new_figure(7, 4)
-    axes = figure.add_subplot(ylabel="mIoU %: a dot for each run, a line for the mean")
+    axes = figure.add_subplot(ylabel="mIoU %, with a dot for each run")
     arms = list(next(iter(scores.values())))
     for number, arm in enumerate(arms):
         places = np.arange(len(scores)) + 0.05 * (number - (len(arms) - 1) / 2)
