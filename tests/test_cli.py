@@ -59,7 +59,7 @@ def test_show_finds_the_truth_beside_a_scan(lidarkd, tree, tmp_path):
 
 def test_the_demo_learns(lidarkd, sample, tmp_path, monkeypatch):
     monkeypatch.setattr(simulator, "sample_folder", lambda: sample)
-    monkeypatch.setattr("lidarkd_edu.training.setup.sample_folder", lambda: sample)
+    monkeypatch.setattr("lidarkd_edu.training.scans.sample_folder", lambda: sample)
     assert "simulated sample" in lidarkd("demo", "--out", tmp_path)
     assert json.loads((tmp_path / "scores.json").read_text())["miou"] > 0.3
     assert (tmp_path / "simulated_scan.html").exists()

@@ -139,7 +139,7 @@ def test_pairs_survive_all_augmentation(sample, scans, degrees, frozen):
         stripes = np.random.default_rng(index).integers(2, size=scan.photo.rgb.shape[1:])
         labels = np.where(scan.pixels[:, 0] >= 0, stripes[tuple(scan.pixels.T)], 5)
         photo = Photo(torch.from_numpy(255 * stripes).byte().expand(3, -1, -1))
-        batches.kept[index] = replace(scan, labels=labels, photo=photo)
+        batches.kept[batches.frames[index]] = replace(scan, labels=labels, photo=photo)
     checked = 0
     for step in range(6):
         batch = batches[step]

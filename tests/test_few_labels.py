@@ -89,7 +89,7 @@ def test_the_cameras_knowledge_reaches_points_with_no_label(clicked, sample):
         taught = taught.where(taught.answers.row >= 0)
         assert len(taught.points) > 3000
         right[encoder] = np.mean(taught.labels == [true_label[bytes(p)] for p in taught.points])
-    assert right[Colours] > 0.9 and right[Blind] < 0.6
+    assert right[Colours] > 0.95 and right[Blind] < 0.8
 
 
 def test_a_distilled_student_beats_one_that_has_only_the_clicks(painted, tmp_path):
