@@ -53,6 +53,7 @@ def fit_new_classes(student: Student, samples: Iterable[Sample], new: Tensor) ->
     A random head would send random gradients through the trunk, and undo what that has learnt.
     """
     head, examples, was_training = student.head, [], student.training
+    assert head.bias is not None
     student.eval()
     with torch.no_grad():
         head.weight[..., new], head.bias[new] = 0, 0
@@ -68,7 +69,7 @@ def fit_new_classes(student: Student, samples: Iterable[Sample], new: Tensor) ->
         fitted = logistic_regression(X, y, len(new), SUPPLE, known=(logits, ~new))
         with torch.no_grad():
             head.weight[len(head.weight) // 2] += fitted.W.to(head.weight)  # The kernel's centre.
-            head.bias += fitted.b.clamp(min=-5).to(head.bias)  # A class may yet get labels.
+            head.bias.add_(fitted.b.clamp(min=-5).to(head.bias))  # A class may yet get labels.
 
 
 def _some(mask: Tensor) -> Tensor:
