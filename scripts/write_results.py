@@ -101,8 +101,8 @@ on the points in view (`scripts/measure_teacher.py`, mean of three draws).
 {markdown_table(["head", "mIoU", "% of the student's errors that it corrects"], rows)}
 The student's F_v already separates the clicks, which it has learnt by heart. A head that may read
 it leans on it, and so corrects fewer of the student's errors. The rest of the gain needs a head
-that is fitted on its own, with all scans at hand. These heads stand in for joint training, which was
-not run here."""
+that is fitted on its own, with all scans at hand. These heads stand in for joint training, which
+was not run here."""
 
 
 def ablation_section() -> str:

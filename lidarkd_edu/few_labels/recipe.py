@@ -4,8 +4,8 @@ from lidarkd_edu.data.census import Census
 from lidarkd_edu.data.tree import Frame, left_out
 from lidarkd_edu.support.choices import Teachers
 
-PLENTY = 2_000_000
-"""With so many labelled points, about 16 whole scans, a teacher does not pay for its time."""
+PLENTY = 500_000
+"""With so many labelled points, about four whole scans, a teacher does not pay for its time."""
 
 PLANS: dict[Teachers, str] = {
     "camera": "A camera teacher is fitted to them, and answers for all that the photographs show.",
