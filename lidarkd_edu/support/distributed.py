@@ -3,6 +3,7 @@
 import atexit
 import os
 import pickle
+import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -48,6 +49,8 @@ class ProcessGroup:
         if not dist.is_initialized():
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
             atexit.register(dist.destroy_process_group)
+            # This runs first. A thread that asks for Python's lock while Python ends is aborted.
+            atexit.register(time.sleep, 0.5)
         return cls(device, dist.get_rank(), dist.get_world_size())
 
     def gather(self, value: T) -> list[T]:
