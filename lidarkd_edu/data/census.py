@@ -65,8 +65,7 @@ class Census:
 
     def richest(self, frames: list[Frame], most: int) -> list[Frame]:
         """Choose `most` of the frames, in order, so that a rare class keeps the few that it has."""
-        read = [frame for frame in frames if frame in self.counts]
-        if len(frames) <= most or len(read) < len(frames):
+        if len(frames) <= most or not all(frame in self.counts for frame in frames):
             return spread(frames, most)
         has = np.array([self.counts[frame] > 0 for frame in frames])
         # A frame's turn comes as early as it would in the shortest queue of its classes.

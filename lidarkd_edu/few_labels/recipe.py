@@ -1,7 +1,7 @@
 """What `teachers: auto` means: the best recipe that we know for the labels that are there."""
 
 from lidarkd_edu.data.census import Census
-from lidarkd_edu.data.tree import Frame, left_out
+from lidarkd_edu.data.tree import Frame
 from lidarkd_edu.support.choices import Teachers
 
 PLENTY = 500_000
@@ -16,7 +16,7 @@ PLANS: dict[Teachers, str] = {
 
 def choose_teachers(census: Census, labelled: list[Frame], unlabelled: list[Frame]) -> Teachers:
     """A teacher helps only where it can say something that the labels do not."""
-    read = len(labelled) - len(left_out(labelled, list(census.counts)))
+    read = sum(frame in census.counts for frame in labelled)
     open_frames = [frame for frame in labelled if not census.is_whole(frame)] + unlabelled
     if not open_frames or census.labels * len(labelled) / max(read, 1) >= PLENTY:
         return "none"

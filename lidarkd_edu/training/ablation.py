@@ -118,14 +118,19 @@ def ablate(
     with ExitStack() as held:
 
         @cache
+        def found(sequences: tuple[int, ...] | None) -> Scans:
+            return Scans.find(data, config.train.model_copy(update={"sequences": sequences}))
+
+        @cache
         def scans_of(sequences: tuple[int, ...] | None, classes: Classes, seed: int) -> Scans:
             """Every arm gets the same clicks, since those are drawn by the seed alone."""
-            found = Scans.find(data, config.train.model_copy(update={"sequences": sequences}))
+            if not clicks:
+                return found(sequences)
             folder = Path(held.enter_context(TemporaryDirectory()))
-            return found.clicked(classes, clicks, seed, folder) if clicks else found
+            return found(sequences).clicked(classes, clicks, seed, folder)
 
         waiting: list[tuple[int, str, Config, Scans]] = []
-        seconds = 0.0
+        seconds_of: dict[str, float] = {}  # One run of each arm.
         for (name, arm), seed in product(arms.items(), range(seeds)):
             shared = config.train.model_dump(include={"validate_on", "unlabelled"})
             asked = change_config(config, arm.file, **arm.changes)
@@ -137,10 +142,12 @@ def ablate(
             # A finished run that was scored on other scans is only scored again.
             if group.gather(folders[name][seed].was_scored_on(scans.held_out, headings))[0]:
                 continue
-            if not (minutes or quiet or any(name == run[1] for run in waiting)):
-                pace = _pace(own, its_scans, arm, backend, group.device, start)
-            seconds += 60 * minutes if minutes else 0 if quiet else steps * pace
+            if minutes:
+                seconds_of[name] = 60 * minutes
+            elif not quiet and name not in seconds_of:
+                seconds_of[name] = steps * _pace(own, its_scans, arm, backend, group.device, start)
             waiting.append((seed, name, asked, its_scans))
+        seconds = sum(seconds_of.get(name, 0) for _, name, *_ in waiting)
         say(
             f"{counted(len(waiting), 'run')} of {comparison.describe_length(length)} to do, and "
             f"{len(arms) * seeds - len(waiting)} to reuse. Expect {duration(seconds)} of training.",
