@@ -77,6 +77,20 @@ def hilbert_step(state: State, octant: int) -> tuple[int, State]:
     return digit, (tuple(axes), tuple(mirrored), parity)
 
 
+def hilbert_tables(dims: int) -> tuple[Tensor, Tensor]:
+    """Every answer of `hilbert_step`: the digit and the next state's row, each (states, 2^dims)."""
+    states: list[State] = [(tuple(range(dims)), (0,) * dims, 0)]
+    steps = []
+    for state in states:  # The list grows as the loop finds new states.
+        for octant in range(1 << dims):
+            digit, inner = hilbert_step(state, octant)
+            if inner not in states:
+                states.append(inner)
+            steps.append((digit, states.index(inner)))
+    digit_of, state_of = torch.tensor(steps).T.reshape(2, len(states), -1)
+    return digit_of, state_of
+
+
 def _walk(code: Tensor, depth: int, dims: int, inverse: bool) -> Tensor:
     """Turn Z-order codes (N,) into Hilbert codes, or back, reading several levels a lookup."""
     result = torch.zeros_like(code)
@@ -96,16 +110,7 @@ def _walk(code: Tensor, depth: int, dims: int, inverse: bool) -> Tensor:
 @cache
 def _hilbert_table(dims: int, levels: int, inverse: bool, device: torch.device) -> Tensor:
     """Tabulate `levels` steps at once: from the bits [state, octants] to [next state, digits]."""
-    states: list[State] = [(tuple(range(dims)), (0,) * dims, 0)]
-    steps = []
-    for state in states:  # The list grows as the loop finds new states.
-        for octant in range(1 << dims):
-            digit, inner = hilbert_step(state, octant)
-            if inner not in states:
-                states.append(inner)
-            steps.append((digit, states.index(inner)))
-    digit_of, state_of = torch.tensor(steps).T.reshape(2, len(states), -1)
-
+    digit_of, state_of = hilbert_tables(dims)
     digits, inside = digit_of, state_of
     for _ in range(levels - 1):
         digits = (digits[..., None] << dims | digit_of[inside]).flatten(1)

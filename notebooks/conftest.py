@@ -1,4 +1,12 @@
+import os
+from tempfile import TemporaryDirectory
+
+# The lessons must neither find nor touch the answers and the runs of whoever tests them.
+WORK = TemporaryDirectory()
+os.environ["LIDARKD_WORK"] = WORK.name
+
+
 def pytest_collectstart(collector):
-    # The last bit of a plotted float differs between CPUs. Each figure's caption is still compared.
+    # Only a figure's still form is stored. Its caption is compared.
     if hasattr(collector, "skip_compare"):
-        collector.skip_compare += ("application/vnd.plotly.v1+json",)
+        collector.skip_compare += ("application/vnd.plotly.v1+json", "application/javascript")

@@ -21,7 +21,7 @@ def main() -> None:
     out.mkdir(parents=True, exist_ok=True)
     for path in paths:
         notebook = nbformat.read(path, as_version=4)
-        notebook.cells = [c for c in notebook.cells if "solution" not in c.metadata.get("tags", [])]
+        notebook.cells = [c for c in notebook.cells if "solution:" not in str(c.metadata)]
         nbformat.write(notebook, out / path.name)
     print(f"Wrote {len(paths)} notebooks to {out}")
 

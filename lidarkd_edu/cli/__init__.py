@@ -12,6 +12,7 @@ from typer import Typer
 from lidarkd_edu.cli.data import check, download, simulate
 from lidarkd_edu.cli.importing import import_
 from lidarkd_edu.cli.labelling import evaluate, predict, show, submit
+from lidarkd_edu.cli.marking import mark
 from lidarkd_edu.cli.training import ablate, demo, train
 from lidarkd_edu.support.errors import LidarKDError, is_out_of_memory
 
@@ -25,6 +26,7 @@ app = Typer(
 for command in (demo, check, simulate, download, train, predict, evaluate, submit, show, ablate):
     app.command()(command)
 app.command("import")(import_)
+app.command()(mark)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """A training run in a process of its own, which outlives the browser and the notebook's kernel."""
 
+import re
 import subprocess
 import sys
 import time
@@ -11,9 +12,12 @@ import psutil
 from IPython.display import DisplayHandle
 
 from lidarkd_edu.config import LossConfig
+from lidarkd_edu.course.work import work_folder
 from lidarkd_edu.plots.display import display_figure, new_figure
 from lidarkd_edu.support.errors import LidarKDError
 from lidarkd_edu.training.folder import RunFolder
+
+STARTED, ACCEPTED, FAILED = "\n--- started ---\n", "Teachers: ", r"(?m)^(Error: |Traceback )"
 
 
 class BackgroundRun:
@@ -22,21 +26,27 @@ class BackgroundRun:
     def __init__(
         self, data: Path, out: Path | str, options: Sequence[str], n_gpus: int = 1
     ) -> None:
-        self.folder = RunFolder(Path(out).expanduser().resolve())
+        self.folder = RunFolder((work_folder() / Path(out).expanduser()).resolve())
         self.log, self.pid = self.folder.path / "train.log", self.folder.path / ".pid"
         torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={n_gpus}"]
         train = ["-m", "lidarkd_edu", "train", str(data), "--out", str(self.folder.path)]
         self.command = [sys.executable, *torchrun * (n_gpus > 1), *train, "--resume", *options]
 
     def start(self) -> None:
-        """Start the run, or go on with it. If it is running already, leave it be."""
+        """Start the run, or go on with it, unless it is running. If it is refused, say why."""
         if self._process():
             return
         self.folder.path.mkdir(parents=True, exist_ok=True)
-        with self.log.open("ab") as log:
+        with self.log.open("ab", buffering=0) as log:
+            log.write(STARTED.encode())
             # Jupyter kills a kernel's children with it, so a go-between starts the run and exits.
             starter = [sys.executable, "-c", _DETACH, str(self.pid), *self.command]
             subprocess.run(starter, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=True)
+        # The folder may hold an earlier run's log and scores, so only this one's own words count.
+        while self._process() and ACCEPTED not in self._notes():
+            time.sleep(0.1)
+        if ACCEPTED not in self._notes():
+            raise self._failure("did not start")
 
     def stop(self) -> None:
         """Ask the run to save and end. On Windows it ends at once, at its last checkpoint."""
@@ -59,9 +69,19 @@ class BackgroundRun:
             if over:
                 break
             time.sleep(0.2 + len(log) / 5000)  # A long log takes a while to read.
-        notes = self.log.read_text(encoding="utf-8", errors="replace").strip().splitlines()
-        if not running and not self.folder.scores.exists() and len(log) < until_step:
-            raise LidarKDError("\n".join([f"The run has stopped. {self.log} ends:", *notes[-5:]]))
+        ended_early = not self.folder.scores.exists() and len(log) < until_step
+        if not running and (ended_early or re.search(FAILED, self._notes())):
+            raise self._failure("has stopped")
+
+    def _notes(self) -> str:
+        """What the run has said since it was last started."""
+        return self.log.read_text(encoding="utf-8", errors="replace").rpartition(STARTED.strip())[2]
+
+    def _failure(self, what: str) -> LidarKDError:
+        notes = self._notes().strip()
+        # torchrun's own report follows the cause, and would push it out of sight.
+        causes = re.findall(r"^Error: (.*)", notes, re.M)[:1] or notes.splitlines()[-5:]
+        return LidarKDError("\n".join([f"The run {what}. {self.log} says:", *causes]))
 
     def _process(self) -> psutil.Process | None:
         try:

@@ -16,7 +16,13 @@ ODOMETRY_FIX = "Unpack data_odometry_calib.zip last, as only its calib.txt is co
 
 
 def read_projection(path: Path) -> np.ndarray:
-    """Return P2 · Tr, shape (3, 4), from a sequence's, a frame's or a raw drive's calibration.
+    """Return P2 · Tr, shape (3, 4), which takes a point to its pixel."""
+    P2, Tr = read_camera(path)
+    return P2 @ Tr
+
+
+def read_camera(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Return P2 (3, 4) and Tr (4, 4) from a sequence's, a frame's or a raw drive's calibration.
 
     Only the odometry benchmark gives Tr whole. The others give the LiDAR's pose in camera 0, and
     the turn that rectifies that camera. For a raw drive, `path` is either of its two files.
@@ -32,7 +38,7 @@ def read_projection(path: Path) -> np.ndarray:
         Tr = lines.rectification() @ pose
     else:
         raise lines.lacks("Tr")
-    return lines.matrix(lines.first("P2", "P_rect_02") or "P2", columns=4)[:3] @ Tr
+    return lines.matrix(lines.first("P2", "P_rect_02") or "P2", columns=4)[:3], Tr
 
 
 @dataclass(frozen=True)

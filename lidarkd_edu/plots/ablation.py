@@ -8,12 +8,14 @@ from matplotlib.figure import Figure
 from lidarkd_edu.plots.display import new_figure
 
 
-def ablation_figure(scores: Mapping[str, Sequence[float]], caption: str) -> Figure:
+def ablation_figure(
+    scores: Mapping[str, Sequence[float]], caption: str, unit: str = "mIoU %"
+) -> Figure:
     """Draw a dot for each seed of each arm, and a stroke at their mean."""
     figure = new_figure(7, 1.1 + 0.35 * len(scores))
-    axes = figure.add_subplot(xlabel="mIoU %: a dot for each seed, a stroke for the mean")
+    axes = figure.add_subplot(xlabel=f"{unit}: a dot for each seed, a stroke for the mean")
     for row, seeds in enumerate(scores.values()):
-        axes.plot(seeds, [row] * len(seeds), "o-", color="tab:blue", alpha=0.6, linewidth=1)
+        axes.plot(seeds, [row] * len(seeds), "o", color="tab:blue", alpha=0.6)
         axes.plot(np.mean(seeds), row, "|", color="black", markersize=16, markeredgewidth=2)
     axes.set_yticks(range(len(scores)), list(scores), parse_math=False)
     axes.set_ylim(len(scores) - 0.5, -0.5)

@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
+from plotly.subplots import make_subplots
 
 from lidarkd_edu.classes import SEMANTIC_KITTI
 from lidarkd_edu.plots.clouds import scene_layout
@@ -68,49 +69,48 @@ def show_bars(
 
 
 def show_paths(paths: Mapping[str, ArrayLike], caption: str) -> None:
-    """Draw paths (N, 2) or (N, 3) from green to red: on a slider if live, else side by side."""
+    """Draw paths (N, 2) or (N, 3) side by side, each from green to red."""
     arrays = [np.asarray(path, np.float32) for path in paths.values()]
-    solid = arrays[0].shape[1] == 3
-    live = go.Figure(layout=scene_layout(escape(caption), 1.1) if solid else _layout(caption))
-    still = new_figure(8, min(8 / len(arrays), 3) + 0.6)
+    solid, height = arrays[0].shape[1] == 3, min(8 / len(arrays), 3) + 0.6
+    kinds = [[{"type": "scene" if solid else "xy"}] * len(arrays)]
+    titles = [escape(name) for name in paths]
+    live = make_subplots(
+        1, len(arrays), specs=kinds, subplot_titles=titles, horizontal_spacing=0.02
+    )
+    live.update_layout(_layout(caption), showlegend=False, height=round(100 * height) + 40)
+    live.update_layout(margin={"l": 10, "r": 10, "t": 70, "b": 10}).update_annotations(font_size=14)
+    live.update_scenes(scene_layout("", zoom=1.5).scene).update_xaxes(visible=False)
+    still = new_figure(8, height)
     still.suptitle(caption, x=0.01, ha="left", fontsize=10)
     panels = still.subplots(1, len(arrays), squeeze=False)[0]
-    for name, path, axes in zip(paths, arrays, panels, strict=True):
+    for column, (name, path, axes) in enumerate(zip(paths, arrays, panels, strict=True), start=1):
         ends = ["green", *[COLOURS[0]] * (len(path) - 2), "red"]
         sizes = np.array([8, *[3 * (len(path) <= 64)] * (len(path) - 2), 8])
-        flat = flatten(path) if solid else path.T
-        axes.plot(*flat, linewidth=1.2 if len(path) <= 64 else 0.6)
+        flat, width = flatten(path) if solid else path.T, 1.2 if len(path) <= 64 else 0.6
+        axes.plot(*flat, linewidth=width)
         axes.scatter(flat[0], flat[1], sizes**2, ends, zorder=2)
         axes.set(title=name, aspect="equal")
         axes.set_axis_off()
         axes.margins(0.12)
-        add = live.add_scatter3d if solid else live.add_scatter
-        places = dict(zip("xyz", path.T, strict=False))
-        add(
-            **places,
+        trace = (go.Scatter3d if solid else go.Scatter)(
+            **dict(zip("xyz", path.T, strict=False)),
             mode="lines+markers",
-            line_color=COLOURS[0],
-            marker={"color": ends, "size": 1.5 * sizes},
+            name=escape(name),
+            line={"color": COLOURS[0], "width": 1.5 * width},
+            marker={"color": ends, "size": 1.5 * sizes, "opacity": 1, "line_width": 0},
         )
-    steps = [
-        {
-            "label": escape(name),
-            "method": "restyle",
-            "args": ["visible", [n == name for n in paths]],
-        }
-        for name in paths
-    ]
-    for trace in live.data[:-1]:
-        trace.visible = False
-    live.update_layout(showlegend=False, sliders=[{"steps": steps, "active": len(steps) - 1}])
-    live.update_layout(
-        height=480, xaxis_visible=False, yaxis={"visible": False, "scaleanchor": "x"}
-    )
+        live.add_trace(trace, row=1, col=column)
+        live.update_yaxes(visible=False, scaleanchor=f"x{column}", row=1, col=column)
     display_figure(still, caption, live)
 
 
-def show_grids(grids: Mapping[str, ArrayLike], caption: str, axis_names: str = "") -> None:
-    """Draw small tables of numbers (H, W) side by side, darker where larger."""
+def show_grids(
+    grids: Mapping[str, ArrayLike], caption: str, axis_names: str = "", zeros: bool = False
+) -> None:
+    """Draw small tables of numbers (H, W) side by side, darker where larger.
+
+    A 0 is written out only with `zeros`.
+    """
     still = new_figure(min(3.2 * len(grids) + 1, 9), 3.4)
     still.suptitle(caption, x=0.01, ha="left", fontsize=10)
     panels = still.subplots(1, len(grids), squeeze=False)[0]
@@ -122,7 +122,7 @@ def show_grids(grids: Mapping[str, ArrayLike], caption: str, axis_names: str = "
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(integer=True))
         for (row, column), value in np.ndenumerate(values):
-            if value and values.size <= 150:
+            if (value or zeros) and values.size <= 150:
                 axes.text(column, row, f"{value:.2g}", ha="center", va="center", fontsize=8)
     display_figure(still, caption)
 

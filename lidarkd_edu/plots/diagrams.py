@@ -1,5 +1,6 @@
-"""Our diagrams of the architecture."""
+"""Our diagrams of the architecture and its parts."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 
 from matplotlib.patches import FancyArrowPatch
@@ -13,7 +14,7 @@ Box = tuple[float, float, str, str]
 
 
 def _draw(
-    boxes: dict[str, Box], chains: list[str], caption: str, height: float, dashed: str = ""
+    boxes: Mapping[str, Box], chains: list[str], caption: str, height: float, dashed: str = ""
 ) -> None:
     """Draw boxes, and arrows along each chain of box names. Boxes named in `dashed` are dashed."""
     figure = new_figure(9.5, height)
@@ -91,3 +92,67 @@ def show_fusion() -> None:
         boxes[f"{own}4"] = (3.4, y, f"MLP, BatchNorm\ngives $F_{{{other}-{own}}}$", colour)
     caption = "Fusion. Each crossing arrow carries one stream's keys and values to the other."
     _draw(boxes, ["s1 s2 s3 s4", "v1 v2 v3 v4", "s2 v3", "v2 s3"], caption, 2.4)
+
+
+def show_block() -> None:
+    """A transformer block, with its two identity paths."""
+    boxes = {
+        "x": (0.2, 0, "$x$", PLAIN),
+        "n1": (0.7, 1, "LayerNorm", SEQUENCE),
+        "att": (1.7, 1, "attention\nin patches", SEQUENCE),
+        "y": (2.3, 0, "add: $y$", PLAIN),
+        "n2": (2.9, 1, "LayerNorm", SEQUENCE),
+        "mlp": (3.9, 1, "MLP on\neach token", SEQUENCE),
+        "out": (4.5, 0, "add: output", PLAIN),
+    }
+    caption = "A block. The lower path carries x unchanged, and the upper ones add to it."
+    _draw(boxes, ["x n1 att y n2 mlp out", "x y out"], caption, 2.2)
+
+
+def show_small_unet() -> None:
+    """The U-Net of the small presets, with three levels."""
+    boxes: dict[str, Box] = {
+        "in": (-0.1, 2, "voxel\nfeatures", PLAIN),
+        "out": (5.1, 2, "to the\nhead", PLAIN),
+    }
+    boxes["d0"] = (1.1, 2, "widen[0]\ndowns[0]", VOXEL)
+    for level, x in [(1, 1.5), (2, 2.5)]:
+        boxes[f"d{level}"] = (x, 2 - level, f"average, widen[{level}]\ndowns[{level}]", VOXEL)
+    for level, x in [(0, 3.9), (1, 3.5)]:
+        boxes[f"u{level}"] = (x, 2 - level, f"narrow[{level}], copy, add\nups[{level}]", VOXEL)
+    caption = "A U-Net of three levels. Each row has a grid half as fine as the one above."
+    _draw(boxes, ["in d0 d1 d2 u1 u0 out", "d0 u0", "d1 u1"], caption, 3.2)
+
+
+def show_stride(occupied: list[int], size: int) -> None:
+    """A strided convolution in 1D: which outputs read the `occupied` ones of `size` inputs."""
+    boxes = {f"i{i}": (i, 1.0, f"in {i}", VOXEL if i in occupied else "w") for i in range(size)}
+    links = [(i, o) for i in occupied for o in range(size // 2) if abs(2 * o - i) <= 1]
+    read = {o for _, o in links}
+    boxes |= {
+        f"o{o}": (2 * o, 0, f"out {o}", VOXEL if o in read else "w") for o in range(size // 2)
+    }
+    caption = "A strided convolution. Blue cells are occupied."
+    _draw(boxes, [f"i{i} o{o}" for i, o in links], caption, 2.0)
+
+
+def show_pinhole() -> None:
+    """A pinhole camera, with its two similar triangles."""
+    figure, caption = new_figure(7, 3), "A pinhole camera: the two triangles have the same shape"
+    axes = figure.add_subplot()
+    axes.fill([0, 10, 10], [0, 0, 3], color=VOXEL)
+    axes.fill([0, 4, 4], [0, 0, 1.2], color=IMAGE)
+    axes.plot([0, 10], [0, 3], [0, 11], [0, 0], color=INK, linewidth=1)
+    axes.plot([4, 4], [-1.2, 2.4], color=INK, linewidth=3)
+    axes.plot([0, 4, 10], [0, 1.2, 3], "o", color="tab:red")
+    for start, end, name in [(0, 4, "$f$"), (0, 10, "$Z$")]:
+        y = -0.3 if end == 4 else -1.6
+        axes.annotate("", (start, y), (end, y), arrowprops={"arrowstyle": "<->", "color": INK})
+        axes.text(end / 2, y - 0.4, name, ha="center")
+    notes = [(-1.5, 0.25, "pinhole"), (3.5, 2.6, "image"), (9.4, 3.25, "point"), (10.2, 1.4, "$X$")]
+    for x, y, text in [*notes, (4.2, 0.45, "$f\\,X / Z$")]:
+        axes.text(x, y, text)
+    axes.set(xlim=(-1.7, 11.2), ylim=(-2.2, 3.7))
+    axes.set_axis_off()
+    axes.set_title(caption, loc="left", fontsize=10)
+    display_figure(figure, caption)

@@ -10,7 +10,13 @@ import plotly.graph_objects as go
 from matplotlib.figure import Figure
 from PIL import Image
 
-PLOTLY = "application/vnd.plotly.v1+json"
+PLOTLY, SCRIPT = "application/vnd.plotly.v1+json", "application/javascript"
+WHEEL_SCROLLS = """window.lidarkdWheel ??= event => {
+  const ours = event.target.closest?.(".js-plotly-plot")?.layout?.meta === "lidarkd";
+  if (ours && !event.ctrlKey) event.stopPropagation();
+};
+document.addEventListener("wheel", window.lidarkdWheel, { capture: true, passive: true });"""
+"""A 3D scene swallows the wheel even with zooming off. This leaves it only Ctrl + wheel."""
 
 
 def new_figure(width: float = 7.0, height: float = 3.2) -> Figure:
@@ -36,7 +42,8 @@ def display_figure(
     Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(png, "png")
     forms = {"image/png": b64encode(png.getvalue()).decode(), "text/plain": caption}
     if live is not None:
-        forms[PLOTLY] = json.loads(live.to_json())
+        forms[PLOTLY] = json.loads(live.update_layout(meta="lidarkd").to_json())
+        display({SCRIPT: WHEEL_SCROLLS}, raw=True)
     if replace:
         replace.update(forms, raw=True)
         return replace

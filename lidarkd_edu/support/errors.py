@@ -4,6 +4,10 @@
 class LidarKDError(Exception):
     """Bad input or settings. The message names the file, the cause and the fix."""
 
+    def _render_traceback_(self) -> list[str]:
+        """Jupyter shows this in place of a traceback."""
+        return [f"Error: {self}"]
+
 
 def is_out_of_memory(error: Exception) -> bool:
     """Torch's CPU allocator and spconv say so only in words."""
