@@ -54,7 +54,7 @@ def stub(solution: str) -> str:
     return "\n".join(lines)
 
 
-def execute(notebook: NotebookNode, data: Path | None = None) -> NotebookNode:
+def execute(notebook: NotebookNode, data: Path | str | None = None) -> NotebookNode:
     """Run a copy of the notebook as a newcomer would, with no answers and no earlier runs."""
     notebook = deepcopy(notebook)
     if data:

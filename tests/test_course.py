@@ -1,7 +1,7 @@
 """The notebooks as files. nbval runs them, and compares their outputs."""
 
-import json
-import math
+import ast
+import os
 import re
 import shutil
 import subprocess
@@ -10,88 +10,52 @@ from pathlib import Path
 
 import nbformat
 import pytest
-import torch
 from nbclient import NotebookClient
 
-from lidarkd_edu.course.checks import verdict
-from lidarkd_edu.course.exercises import EXERCISES
-from lidarkd_edu.plots.charts import show_bars
-from lidarkd_edu.plots.display import PLOTLY
-from scripts.sync_notebooks import library_source
+from lidarkd_edu.course.marking.exercises import BUILDS, EXERCISES, SOLUTIONS
+from scripts.sync_notebooks import execute, library_source, tagged
 
 ROOT = Path(__file__).parents[1]
 PATHS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 every_notebook = pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
-
-# For each exercise, a likely slip: what to replace in its solution, and with what.
-MISTAKES = {
-    "instance_number": (">> 16", "& 0xFFFF"),
-    "class_iou": ("either & known", "either"),
-    "z_decode": ("[x, y]", "[y, x]"),
-    "longest_jump": (".norm(dim=1)", ".abs().sum(1)"),
-    "inverse_of": ("return inverse", "return order"),
-    "patch_starts": ("min(start, n - size)", "start"),
-    "cell_mean": ("cell.bincount(minlength=n_cells)", "len(x)"),
-    "cell_softmax": ("score - top[cell]", "score"),
-    "cylinder_coordinates": ("atan2(y, x)", "atan2(x, y)"),
-    "strided_outputs": ("2 * o - 1, ", ""),
-    "count_weights": ("c_out * c_out", "c_in * c_out"),
-    "voxel_labels": ("argmax(1)", "argmax(0)"),
-    "in_view": ("(c > 0) & ", ""),
-    "mirror_pixels": ("width - 1", "width"),
-    "attention": (" / K.shape[1] ** 0.5", ""),
-    "fill_unpaired": ("full[paired]", "full[: len(F_rv)]"),
-    "soft_kl": ("T**2 * ", ""),
-    "kl_gradient": ("student.softmax(0) - teacher.softmax(0)", "student - teacher"),
-    "snake_curve": ("% 2 == 1", "% 2 == 0"),
-    "deployed_share": ("return kept /", "return 1 - kept /"),
-    "steps_needed": (" * gpus", ""),
-    "vote": (".softmax(2)", ""),
-    "gap_in_errors": ("b.var() / len(b)", "0"),
-    "lucky_gain": (".min()", ".mean()"),
-    "camera_to_lidar": ("-right", "right"),
-    "merge_classes": (" & 0xFFFF", ""),
-}
+every_lesson = pytest.mark.parametrize("path", PATHS[1:], ids=lambda path: path.stem)
 
 
 def read(path):
     return nbformat.read(path, as_version=4)
 
 
-def tagged(path, tag):
-    return [cell.source for cell in read(path).cells if tag in cell.metadata.get("tags", [])]
+def tags(cell):
+    return cell.metadata.get("tags", [])
 
 
-def defined_by(source, name):
-    names = {"torch": torch, "Tensor": torch.Tensor, "nn": torch.nn, "prod": math.prod}
-    exec(source, names := names | {"check": lambda _: None})
-    return names[name]
+def printed(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    return "\n".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs)
 
 
-@pytest.mark.parametrize("path", PATHS[1:], ids=lambda path: path.stem)
-def test_stubs_wait_solutions_pass_and_mistakes_fail(path):
-    stubs, solutions = tagged(path, "exercise"), tagged(path, "solution")
-    assert len(stubs) >= 2
-    for stub, folded in zip(stubs, solutions, strict=True):
-        name = re.match(r"def (\w+)", stub)[1]
-        solution = re.fullmatch(r"<details>.*```python\n(.*)```\s*</details>", folded, re.S)[1]
-        assert verdict(defined_by(stub, name)) == "not solved yet"
-        assert verdict(defined_by(solution, name)) == "correct"
-        wrong = verdict(defined_by(solution.replace(*MISTAKES[name]), name))
-        assert re.match(r"not right yet.*Input:.*Expected:.*Yours:", wrong, re.S), name
+@every_lesson
+def test_each_exercise_has_its_stub_then_a_hint_then_its_solution(path):
+    names = [name for name, exercise in EXERCISES.items() if exercise.lesson == path.name[:2]]
+    found = [tag for cell in read(path).cells for tag in tags(cell) if re.match("ex|hint|sol", tag)]
+    assert found == [tag for n in names for tag in (f"exercise:{n}", "hint", f"solution:{n}")]
+    assert len(names) >= 2 and not set(names[:-1]) & set(BUILDS)
 
 
-def test_every_exercise_is_in_a_lesson():
-    stubs = [stub for path in PATHS for stub in tagged(path, "exercise")]
-    assert sorted(re.match(r"def (\w+)", stub)[1] for stub in stubs) == sorted(EXERCISES)
-
-
-@pytest.mark.parametrize("path", PATHS[1:], ids=lambda path: path.stem)
-def test_library_cells_have_not_drifted(path):
-    cells = [cell for cell in read(path).cells if library_source(cell)]
-    assert cells
-    for cell in cells:
+@every_lesson
+def test_copied_code_has_not_drifted(path):
+    for cell in filter(library_source, read(path).cells):
         assert cell.source == library_source(cell), "Run scripts/sync_notebooks.py."
+
+
+@every_lesson
+def test_later_cells_call_the_editable_copy_and_not_the_library(path):
+    code = [cell for cell in read(path).cells if cell.cell_type == "code"]
+    copies = {t.split(":")[2]: n for n, cell in enumerate(code) for t in tags(cell) if "sync:" in t}
+    assert copies
+    for name, place in copies.items():
+        assert any(re.search(rf"(?<![.\w]){name}[(),]", c.source) for c in code[place + 1 :]), name
+        assert not any(re.search(rf"import .*\b{name}\b|\.{name}\(", c.source) for c in code), name
 
 
 @every_notebook
@@ -103,11 +67,46 @@ def test_a_notebook_is_executed_and_light(path):
     outputs = [output for cell in code for output in cell.outputs]
     assert not any(output.get("name") == "stderr" for output in outputs)
     figures = [output.data for output in outputs if output.output_type == "display_data"]
-    assert figures and all({"image/png", "text/plain"} <= figure.keys() for figure in figures)
-    assert sum("scatter3d" in json.dumps(figure.get(PLOTLY)) for figure in figures) <= 4
+    assert figures and all(figure.keys() == {"image/png", "text/plain"} for figure in figures)
+    assert sum(len(re.findall(r"show_(classes|groups|values)\(", c.source)) for c in code) <= 4
     assert path.stat().st_size <= 1_500_000
-    for link in re.findall(r"\]\((\w+\.ipynb)\)", path.read_text(encoding="utf-8")):
-        assert path.with_name(link).exists()
+    for cell in code:  # A failure must say what is wrong.
+        nodes = ast.walk(ast.parse(re.sub(r"(?m)^%.*", "", cell.source)))
+        assert all(node.msg for node in nodes if isinstance(node, ast.Assert))
+
+
+@every_notebook
+def test_a_notebook_has_a_credited_real_still_a_paper_and_no_dead_link(path):
+    (still,) = tagged(read(path), "real-still")
+    assert still.attachments["real.png"]["image/png"] and "Behley et al., 2019" in still.source
+    text = "\n".join(cell.source for cell in read(path).cells if cell.cell_type == "markdown")
+    links = re.findall(r"\]\(([^)\s]+)\)", re.sub(r"(?s)```.*?```", "", text))
+    assert any(link.startswith("https://") for link in links)
+    lessons = {link for link in links if not link.startswith(("https://", "attachment:"))}
+    assert lessons <= {other.name for other in PATHS}
+    assert path != PATHS[0] or len(lessons) == len(PATHS) - 1
+
+
+def test_the_capstone_calls_every_build_and_reaches_the_librarys_score(tmp_path):
+    # Each function notes that it ran, so this does not rest on the capstone's own count.
+    tree = ast.parse(SOLUTIONS.read_text(encoding="utf-8"))
+    for build in (node for node in tree.body if getattr(node, "name", "") in BUILDS):
+        function = build.body[-1] if isinstance(build, ast.ClassDef) else build
+        function.body.insert(0, ast.parse(f"torch.ran.add({build.name!r})").body[0])
+    (tmp_path / "my_answers.py").write_text(ast.unparse(tree), encoding="utf-8")
+
+    notebook, new_cell = read(PATHS[10]), nbformat.v4.new_code_cell
+    loading = next(cell for cell in notebook.cells if "my = OwnParts()" in cell.source)
+    loading.source = loading.source.replace("OwnParts()", "OwnParts()\ntorch.ran.clear()")
+    notebook.cells = [new_cell("import torch; torch.ran = set()"), *notebook.cells]
+    notebook.cells.append(new_cell("print('ran:', *sorted(torch.ran))"))
+    NotebookClient(notebook).execute(cwd=tmp_path, env=os.environ | {"LIDARKD_WORK": ""})
+
+    text = printed(notebook)
+    assert f"ran: {' '.join(sorted(BUILDS))}\n" in text
+    assert re.findall(r"your (\w+) +[\d,]+ calls", text) == BUILDS
+    own, library = map(float, re.findall(r"mIoU in this run: (\S+)", text))
+    assert own > 0.85 * library > 35
 
 
 def test_a_changed_number_fails_nbval(tmp_path):
@@ -133,26 +132,13 @@ def test_solutions_can_be_stripped(tmp_path):
     command = [sys.executable, ROOT / "scripts/strip_solutions.py", tmp_path]
     subprocess.run(command, check=True)
     for path in PATHS:
-        assert "<details>" not in (tmp_path / path.name).read_text(encoding="utf-8")
-        assert tagged(tmp_path / path.name, "exercise") == tagged(path, "exercise")
+        kept = [cell for cell in read(path).cells if "<summary>Solution" not in cell.source]
+        assert read(tmp_path / path.name).cells == kept
     assert b"may hold someone's work" in subprocess.run(command, capture_output=True).stderr
-
-
-def test_colab_gets_its_own_renderer(monkeypatch):
-    renderers = []
-    monkeypatch.setitem(sys.modules, "google.colab", object())
-    monkeypatch.setattr("plotly.io.show", lambda _, renderer: renderers.append(renderer))
-    show_bars(["a"], {"b": [1]}, "caption", "unit")
-    assert renderers == ["colab"]
 
 
 @pytest.mark.slow
 @every_notebook
-def test_a_notebook_runs_on_real_scans(path, real, tmp_path):
-    notebook = read(path)
-    next(
-        c for c in notebook.cells if c.cell_type == "code"
-    ).source = f"DATA = {str(real.resolve())!r}"
-    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
-    nbformat.write(notebook, tmp_path / path.name)
-    assert "The simulated sample:" not in (tmp_path / path.name).read_text(encoding="utf-8")
+def test_a_notebook_runs_on_real_scans(path, real, monkeypatch):
+    monkeypatch.setenv("LIDARKD_DATA", str(real.resolve()))
+    assert "The simulated sample:" not in printed(execute(read(path), "real"))

@@ -71,6 +71,21 @@ def running(notebook, tmp_path):
         browser.close()
 
 
+def turn_the_wheel(page, figure):
+    """Over a 3D scene. Returns what changes."""
+    view = """node => ({
+        scrolls: Math.round(node.getBoundingClientRect().top),
+        zooms: node._fullLayout.scene._scene.camera.distance.toFixed(3),
+    })"""
+    figure.hover(force=True)
+    before = figure.evaluate(view)
+    page.mouse.wheel(0, -100)
+    for _ in range(100):
+        page.wait_for_timeout(300)
+        if changed := {what for what, now in figure.evaluate(view).items() if now != before[what]}:
+            return changed
+
+
 def test_the_tour_runs_and_its_figure_is_live(tmp_path):
     notebook = nbformat.read(TOUR, as_version=4)
     for cell in notebook.cells:  # With no outputs, any figure must come from running it.
@@ -83,6 +98,9 @@ def test_the_tour_runs_and_its_figure_is_live(tmp_path):
         figure.locator(".gl-container canvas").first.wait_for()
         traces = figure.evaluate("node => node._fullData.map(t => [t.type, t.name, t.x.length])")
         page.screenshot(path=tmp_path / "lab.png")
+        assert turn_the_wheel(page, figure) == {"scrolls"}
+        page.keyboard.down("Control")
+        assert turn_the_wheel(page, figure) == {"zooms"}
         assert not page.get_by_text("WebGL is not supported").count()
     assert {kind for kind, _, _ in traces} == {"scatter3d"}
     assert {"road", "car"} <= {name for _, name, _ in traces}

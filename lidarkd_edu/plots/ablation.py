@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lidarkd_edu.plots.display import new_figure
@@ -27,7 +28,13 @@ def ablation_figure(
 def labels_figure(scores: Mapping[str, Mapping[str, Sequence[float]]], caption: str) -> Figure:
     """Draw mIoU against the amount of labels. `scores[amount][arm]` has each seed's."""
     figure = new_figure(7, 4)
-    axes = figure.add_subplot(ylabel="mIoU %, with a dot for each run")
+    draw_labels(figure.add_subplot(), scores)
+    figure.suptitle(caption, x=0.01, ha="left", fontsize=10)
+    return figure
+
+
+def draw_labels(axes: Axes, scores: Mapping[str, Mapping[str, Sequence[float]]]) -> None:
+    axes.set_ylabel("mIoU %, with a dot for each run")
     arms = list(next(iter(scores.values())))
     for number, arm in enumerate(arms):
         places = np.arange(len(scores)) + 0.05 * (number - (len(arms) - 1) / 2)
@@ -38,5 +45,3 @@ def labels_figure(scores: Mapping[str, Mapping[str, Sequence[float]]], caption: 
     axes.set_xticks(range(len(scores)), list(scores), parse_math=False)
     axes.grid(axis="y", alpha=0.3)
     axes.legend(frameon=False)
-    figure.suptitle(caption, x=0.01, ha="left", fontsize=10)
-    return figure

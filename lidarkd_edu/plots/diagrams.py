@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from itertools import pairwise
 
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 
 from lidarkd_edu.plots.display import display_figure, new_figure
@@ -16,18 +18,24 @@ Box = tuple[float, float, str, str]
 def _draw(
     boxes: Mapping[str, Box], chains: list[str], caption: str, height: float, dashed: str = ""
 ) -> None:
-    """Draw boxes, and arrows along each chain of box names. Boxes named in `dashed` are dashed."""
     figure = new_figure(9.5, height)
     axes = figure.add_subplot()
+    axes.set_title(caption, loc="left", fontsize=10)
+    draw_boxes(axes, boxes, chains, dashed)
+    display_figure(figure, caption)
+
+
+def draw_boxes(axes: Axes, boxes: Mapping[str, Box], chains: list[str], dashed: str = "") -> None:
+    """Draw boxes, and arrows along each chain of box names. Boxes named in `dashed` are dashed."""
     xs, ys = [box[0] for box in boxes.values()], [box[1] for box in boxes.values()]
     axes.set(xlim=(min(xs) - 0.5, max(xs) + 0.5), ylim=(min(ys) - 0.45, max(ys) + 0.45))
     axes.set_axis_off()
-    axes.set_title(caption, loc="left", fontsize=10)
     frames = {}
     for name, (x, y, text, colour) in boxes.items():
         line = "--" if name in dashed.split() else "-"
         frame = {"boxstyle": "round,pad=0.45", "facecolor": colour, "edgecolor": INK, "ls": line}
         frames[name] = axes.text(x, y, text, ha="center", va="center", fontsize=9, bbox=frame)
+    assert isinstance(figure := axes.figure, Figure)
     figure.draw_without_rendering()  # Arrows stop at the frames, so those need their sizes first.
     for chain in chains:
         for a, b in pairwise(chain.split()):
@@ -42,7 +50,6 @@ def _draw(
                 linestyle="--" if {a, b} & set(dashed.split()) else "-",
             )
             axes.add_patch(arrow)
-    display_figure(figure, caption)
 
 
 def show_system() -> None:
