@@ -64,6 +64,7 @@ def test_an_answer_may_use_earlier_ones_and_is_told_that_the_notebook_is_out_of_
     [
         ("luck", RIGHT, "No exercise is called 'luck'"),
         ("lucky_gain", RIGHT.replace("lucky_gain", "mine"), "does not define `lucky_gain`"),
+        ("lucky_gain", RIGHT + "A = torch.ones(3)", "defines `A`, which your other answers"),
         ("mean_iou", "x = 1", "does not define `mean_iou`"),
         ("lucky_gain", "def lucky_gain(scores)\n    pass", "SyntaxError.*line 2"),
         (
@@ -86,8 +87,8 @@ def test_the_unet_runs_on_whichever_convolution_counts(saved, capsys):
     unet = built("UNet")(4, (4, 4))
     owners = {"UNet": type(unet), "SparseConv": type(unet.downs[0].convs[0])}
     assert {name for name in owners if owners[name].__module__ == "my_answers"} == set(saved)
-    said = "Using your UNet." if "UNet" in saved else "Using our UNet: yours is not solved yet."
-    assert said in capsys.readouterr().out
+    said = [f"your {n}." if n in saved else f"our {n}: yours is not solved yet." for n in owners]
+    assert capsys.readouterr().out.splitlines()[-2:] == [f"Using {s}" for s in reversed(said)]
 
 
 def test_a_build_that_was_spoilt_by_hand_makes_way_and_takes_no_other_with_it(file):

@@ -83,6 +83,12 @@ def answer_cell(name: str, cell: str) -> dict[str, Any]:
     defined = {key: value for key, value in answers.names.items() if value is not before.get(key)}
     if name not in defined:
         raise LidarKDError(f"The cell does not define `{name}`. Keep the name that it came with.")
+    taken = {*run(GIVEN, {}, "<given>"), *EXERCISES} - {name}
+    if clash := sorted(defined.keys() & taken):
+        raise LidarKDError(
+            f"The cell defines `{clash[0]}`, which your other answers may need as it is. Choose "
+            "another name. To try an answer out, use a new cell."
+        )
     result = verdict(name, defined[name])
     if result.state == CORRECT:
         answers.add(name, cell)
@@ -100,8 +106,10 @@ def built(name: str) -> Answer:
     answers = Answers()
     if name not in BUILDS:
         raise LidarKDError(f"No build is called {name!r}. They are {', '.join(BUILDS)}.")
-    *_, own = (answers.mark(build) for build in BUILDS[: BUILDS.index(name) + 1])
-    print(f"Using {whose(own)} {name}{'' if own.state == CORRECT else f': yours is {own.state}'}.")
+    for build in (build for build in BUILDS if build in EXERCISES[name].solution):
+        own = answers.mark(build)  # The build itself, after any that it is made of.
+        why = "" if own.state == CORRECT else f": yours is {own}"
+        print(f"Using {whose(own)} {build}{why}.")
     return answers.names[name]
 
 

@@ -76,7 +76,7 @@ def show_system() -> None:
 def show_unet() -> None:
     """Cylinder3D's U shape."""
     boxes = {
-        "in": (-0.1, 4, "point network,\ncontext block", PLAIN),
+        "in": (-0.1, 4, "point network,\nfirst block", PLAIN),
         "bottom": (2.5, 0.1, "30 × 23 × 8 grid", PLAIN),
         "out": (5.1, 4, "DDCM,\nhead", PLAIN),
     }
@@ -86,7 +86,7 @@ def show_unet() -> None:
         boxes[f"d{level}"] = (1 + 0.28 * level, 4 - level, f"Down {level + 1}\n{grid}", VOXEL)
         boxes[f"u{level}"] = (4 - 0.28 * level, 4 - level, f"Up {4 - level}\n{grid}", VOXEL)
     chains = ["in d0 d1 d2 d3 bottom u3 u2 u1 u0 out", *(f"d{i} u{i}" for i in range(4))]
-    _draw(boxes, chains, "Cylinder3D. The long level arrows are skip connections.", 4.2)
+    _draw(boxes, chains, "Cylinder3D. The long horizontal arrows are skip connections.", 4.2)
 
 
 def show_fusion() -> None:

@@ -1,13 +1,13 @@
 """For each build, a function of the same name that draws a case.
 
-A class gets the weights of one of torch's modules, or the library's, and must then do the same.
+A class gets the weights of the library's module, and must then do the same.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lidarkd_edu import curves, fusion, losses, metrics
@@ -19,6 +19,8 @@ from lidarkd_edu.pooling import DGridPool
 from lidarkd_edu.serialization import FOUR_CURVES, Patches, cut_patches, patch_attention, tokenize
 from lidarkd_edu.sparse.conv import SubmanifoldConv
 from lidarkd_edu.sparse.voxels import Voxels
+
+STEEP = "a step with a finite loss and an infinite gradient"
 
 
 def mean_iou() -> Case:
@@ -70,13 +72,10 @@ def DynamicPool() -> Case:
 
 def SparseConv() -> Case:
     kernel = [(3, 3, 3), (1, 3, 3), (3, 1, 3)][number(0, 3)]
-    sizes, voxels = (number(3, 6), number(3, 6), kernel), _voxels(number(3, 6))
+    sizes = number(3, 6), number(3, 6), kernel
+    voxels = _voxels(number(3, 6)) if number(0, 3) else _voxels(4, places=30)
     x, conv = torch.randn(len(voxels), sizes[0]), stirred(fresh := SubmanifoldConv(*sizes))
-    grid, where = torch.zeros(2, *voxels.shape, sizes[0]), (voxels.scan, *voxels.cells.T)
-    grid[where] = x
-    weight = conv.weight.unflatten(0, kernel).permute(4, 3, 0, 1, 2)
-    expected = F.conv3d(grid.movedim(4, 1), weight, padding="same").movedim(1, 4)[where]
-    return module_case(sizes, fresh, conv, (x, voxels), expected)
+    return module_case(sizes, fresh, conv, (x, voxels), conv(x, voxels))
 
 
 def UNet() -> Case:
@@ -141,7 +140,7 @@ def total_loss() -> Case:
             raise Wrong("it should return a tensor that has a gradient. Do not call `.item()`")
         gradients = torch.autograd.grad(L.sum(), [h.logits for h in heads], materialize_grads=True)
         names = [f"the gradient of the {h.name} head's logits" for h in heads]
-        return {"the loss": L} | dict(zip(names, gradients, strict=True))
+        return {"the loss": L.squeeze()} | dict(zip(names, gradients, strict=True))
 
     truth = losses.TotalLoss(alpha, T, lovasz_weight=1, class_weights=w)
     return Case((), observe(lambda *_: sum(truth(student, teachers).values())), observe)
@@ -159,6 +158,11 @@ class _Toy(nn.Module):
         return [(self.a * batch, [self.b * batch]), (self.b * batch, [])]
 
 
+def _toy_loss(student: Tensor, teachers: list[Tensor], steep: bool) -> Tensor:
+    loss = torch.cat([student, *teachers]).sum()
+    return loss + (loss - loss.detach()).sqrt() if steep else loss  # √0 has an infinite slope.
+
+
 def train_step() -> Case:
     start, x = floats(2, 3), floats(3) + 0.05
     steps = {
@@ -166,6 +170,7 @@ def train_step() -> Case:
         "a second step, at another rate": (x.flip(0), 0.3),
         "a step with a huge gradient": (100 * x, 0.2),
         "a step with a NaN": (x * torch.nan, 0.1),
+        STEEP: (x, 0.1),
         "the step after that": (x, 0.1),
     }
     expected: dict[str, Any] = {}
@@ -173,7 +178,7 @@ def train_step() -> Case:
     for name, (batch, rate) in steps.items():
         gradient = share * batch  # The loss is linear in the weights.
         expected[f"the loss of {name}"] = (gradient * weights).sum().item()
-        if gradient.isfinite().all():
+        if gradient.isfinite().all() and name != STEEP:
             weights = weights - rate * gradient * (10 / gradient.norm()).clamp(max=1)
         expected[f"the weight after {name}"] = weights
 
@@ -182,7 +187,7 @@ def train_step() -> Case:
         groups: list[dict[str, Any]] = [{"params": []}, {"params": [model.b]}]
         optimizers = [torch.optim.SGD([model.a], 1.0), torch.optim.SGD(groups, 1.0)]
         for name, (batch, rate) in steps.items():
-            L = answer(model, batch, lambda v, t: sum(h.sum() for h in [v, *t]), optimizers, rate)
+            L = answer(model, batch, partial(_toy_loss, steep=name == STEEP), optimizers, rate)
             if isinstance(L, Tensor):
                 raise Wrong("it returns a tensor, which keeps the step's memory. Return a float")
             found[f"the loss of {name}"] = L
@@ -199,11 +204,18 @@ def _patches() -> Patches:
     return cut_patches(order, counts, size=4)
 
 
-def _voxels(side: int) -> Voxels:
-    """Of two scans, in a grid so full that a step over an edge would land on a voxel."""
+def _voxels(side: int, places: int = 0) -> Voxels:
+    """Of two scans, in a grid so full that a step over an edge would land on a voxel.
+
+    With `places`, they are shared out among so many clusters in a grid of full size.
+    """
     shape = (side, side - number(0, 2), side - number(0, 2))
-    occupied = (torch.rand(2, *shape) < (0.6 if side < 8 else 0.1)).nonzero()
-    return Voxels.occupied_by(occupied[:, 1:], occupied[:, 0], shape)[0]
+    occupied = (torch.rand(max(places, 2), *shape) < (0.6 if side < 8 else 0.1)).nonzero()
+    cluster, cells = occupied[:, 0], occupied[:, 1:]
+    if places:
+        shape = (480, 360, 32)
+        cells = cells + (torch.rand(places, 3) * (torch.tensor(shape) - side)).long()[cluster]
+    return Voxels.occupied_by(cells, cluster % 2, shape)[0]
 
 
 def _unpack(result: Any, names: str) -> tuple[Any, ...]:

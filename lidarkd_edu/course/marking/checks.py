@@ -69,11 +69,11 @@ def check(answer: Answer) -> None:
 def verdict(name: str, answer: Answer, prints: bool = True) -> Verdict:
     """Try an answer to the exercise `name`. With `prints`, its own show for the first case."""
     outcomes = list(_outcomes(name, answer, prints))
-    if isinstance(outcomes[0].error, NotImplementedError):
+    if repr(outcomes[0].error) == "NotImplementedError()":  # Torch raises it too, with a message.
         return Verdict(UNSOLVED)
-    failed = next((outcome for outcome in outcomes if outcome.fault), None)
-    if failed is None:
+    if not (failures := [outcome for outcome in outcomes if outcome.fault]):
         return Verdict(CORRECT)
+    failed = min(failures, key=lambda outcome: len(str(outcome.case.inputs)))
     hints = (
         f"Hint: {mistake.hint}"
         for mistake in mistakes()[name]

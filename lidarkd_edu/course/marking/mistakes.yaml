@@ -12,6 +12,7 @@ class_iou:
 - ["(truth == c) | (prediction == c)", "truth == c", "That is the recall. False positives count too."]
 - ["known = truth >= 0", "known = (truth >= 0) & (prediction >= 0)", "A prediction of -1 is a miss. Leave out only a truth of -1."]
 mean_iou:
+- ["IoU.mean()", "IoU[TP + FN > 0].mean()", "Average over all classes, also those that the truth lacks."]
 - ["known = truth >= 0", "known = (truth >= 0) & (prediction >= 0)", "A prediction of -1 is a false negative of the true class."]
 - ["(TP + FP + FN).clamp(min=1)", "(TP + FP + FN)", "A class with no points gives 0 / 0. It should score 0."]
 - ["IoU.mean()", "IoU[TP + FP + FN > 0].mean()", "A class with no points scores 0, and still counts in the mean."]
@@ -51,6 +52,8 @@ attention:
 - ["K.shape[1] ** 0.5", "K.shape[1]", "Divide by the root of d, not by d."]
 - ["softmax(dim=1)", "softmax(dim=0)", "Each query's weights must sum to 1, so the softmax runs over the keys."]
 PatchBlock:
+- ["~patches.mask[:, None, None, :]", "~patches.mask", "The mask is (P, S), and the scores are (P, heads, S, S). Give it two more axes."]
+- ["nn.LayerNorm(width), nn.LayerNorm(width)", "[nn.LayerNorm(width)] * 2", "`a = b = layer` and `[layer] * 2` give one layer two names."]
 - ["K.shape[3] ** 0.5", "x.shape[1] ** 0.5", "d_k is the width of one head, C / heads."]
 - [" / K.shape[3] ** 0.5", "", "Divide the scores by the root of d_k."]
 - ["patches.mask is not None", "False", "Empty slots must get no weight. Use `patches.mask` on the keys, the scores' last axis."]
@@ -73,6 +76,9 @@ cell_softmax:
 - ["torch.full((n_cells,), -torch.inf)", "torch.zeros(n_cells)", "A cell's largest score may be far below 0, so do not start from zeros."]
 - ["torch.zeros(n_cells).index_add_(0, cell, exp)[cell]", "exp.sum()", "The weights should sum to 1 in each cell, not over all."]
 DynamicPool:
+- ["b[ranked] = size[ranked].cumsum(0) - size[ranked]", "b = (size[ranked].cumsum(0) - size[ranked])[ranked]", "Indexing by the ranking does not undo it. That takes its inverse map."]
+- ["(h @ self.u, ", "(h @ self.u / h.shape[1] ** 0.5, ", "This score is a plain dot product, with no root of the width."]
+- ["3 * b // len(x)", "(3 * b / len(x)).floor()", "Levels must be whole numbers, and `floor` gives floats. Use `//`."]
 - ["3 * (self.stage + 1)", "3 * self.stage", "A region is a cube of level stage + 1."]
 - ["3 * (self.stage + 1)", "(self.stage + 1)", "One level of the octree is three bits of the code."]
 - ["argsort(stable=True)", "argsort(stable=True, descending=True)", "The densest region, with the smallest spacing, comes first."]
@@ -93,6 +99,8 @@ strided_outputs:
 - ["range(size // 2)", "range(size // 2 + 1)", "The last input has no output to its right."]
 - ["{2 * o - 1, 2 * o, 2 * o + 1}", "{2 * o}", "An output exists if any of its three inputs does, not only the middle one."]
 SparseConv:
+- ["max(voxels.shape) + 1", "100", "The grid may be large. Take R from `voxels.shape`."]
+- ["torch.tensor([R**2, R, 1])", "torch.tensor([R**2, R, 1.0])", "A float32 cannot hold the keys of a large grid exactly. Keep them int64."]
 - ["max(voxels.shape) + 1", "max(voxels.shape)", "A step over the grid's edge lands on another voxel's key. Leave a spare place on each axis."]
 - ["voxels.scan * R**3 + ", "", "The scans of a batch share cells. Put the scan's number in front of each key."]
 - [".clamp(max=len(keys) - 1)", "", "`searchsorted` gives len(keys) for a key beyond the last. Clamp that before you index."]
@@ -110,6 +118,7 @@ voxel_labels:
 - ["argmax(1)", "amax(1)", "That is the number of votes. Return which class has them."]
 - ["votes.view(n_voxels, n_classes).argmax(1)", "n_classes - 1 - votes.view(n_voxels, n_classes).flip(1).argmax(1)", "A tie goes to the lowest class."]
 UNet:
+- ["x = x + norm(", "x += norm(", "`+=` changes x in place, and the gradient still needs the old one. Write `x = x + ...`."]
 - ["x = x + norm(conv(x, voxels)).relu()", "x = norm(conv(x, voxels)).relu()", "Each layer of a block adds to its input."]
 - ["x + norm(conv(x, voxels)).relu()", "(x + norm(conv(x, voxels))).relu()", "The ReLU comes before the sum, so that the identity path stays clear."]
 - ["(A, B)", "(B, A)", "Kernel A comes first."]
@@ -169,6 +178,8 @@ kl_gradient:
 - ["student.softmax(0) - teacher.softmax(0)", "teacher.softmax(0) - student.softmax(0)", "That is the push. The gradient has the other sign."]
 - ["student.softmax(0) - teacher.softmax(0)", "-teacher.softmax(0) / student.softmax(0)", "That is the gradient for the probabilities. Go on through the softmax."]
 total_loss:
+- ["L_distill + T**2 * ", "L_distill + teacher.weight * T**2 * ", "λ weighs only the supervised loss."]
+- ["L_distill + T**2 * ", "L_distill + T**2 / len(teachers) * ", "Add the teachers' terms up. Do not average them."]
 - [".detach()", "", "The teachers must not learn from the student. Detach their logits in the KL term."]
 - ["T**2 * ", "", "Multiply each KL term by T²."]
 - ["log_P_t.exp() * (log_P_t - log_P_v)", "log_P_v.exp() * (log_P_v - log_P_t)", "That is reverse KL. Forward KL weighs by the teacher."]
@@ -189,6 +200,7 @@ deployed_share:
 - ["p.numel()", "1", "Count the numbers in each parameter, with `numel`."]
 - ["return kept /", "return 100 * kept /", "Return a share from 0 to 1, not a percentage."]
 train_step:
+- ["norm.isfinite()", "L.isfinite()", "A finite loss can have an infinite gradient. Test the gradient's length."]
 - ["    model.train()\n", "", "The model may come in evaluation mode. Switch it to training."]
 - ["    model.zero_grad()\n", "", "Gradients add up from step to step. Clear them first."]
 - [".mean()", ".sum()", "Average the losses of the scales."]

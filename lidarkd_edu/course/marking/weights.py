@@ -34,7 +34,7 @@ def module_case(
 
     def observe(answer: Callable[..., nn.Module], *inputs: Any) -> dict[str, Any]:
         module = answer(*sizes)
-        _compare_weights(dict(module.named_parameters()), dict(fresh.named_parameters()))
+        _compare_weights(module, fresh)
         module.load_state_dict(dict(trained.named_parameters()), strict=False)
         found = parts(module(*inputs))
         # A step inside a network may be in place, but must let the gradient through.
@@ -47,22 +47,28 @@ def module_case(
     return Case(inputs, parts(result) | named, observe)
 
 
-def _compare_weights(found: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
+def _compare_weights(module: nn.Module, fresh: nn.Module) -> None:
+    found, expected = module.state_dict(), fresh.state_dict()
+    weights, learned = dict(module.named_parameters()), dict(fresh.named_parameters())
+    extra = [f"`{name}`" for name in weights if name not in expected]
     for name, ours in expected.items():
         if name not in found:
+            instead = f", but has {extra[0]}" if extra else ""
             raise Wrong(
-                f"it has no weight `{name}`. Use the names in the text, and mind that torch "
+                f"it has no `{name}`{instead}. Use the names and the layers of the text. Torch "
                 "finds only an nn.Parameter, a module, or modules in an nn.ModuleList"
             )
+        if name in learned and name not in weights:
+            raise Wrong(f"`{name}` must be an nn.Parameter of its own, and no layer may be shared")
         if (theirs := found[name]).shape != ours.shape:
             shapes = tuple(ours.shape), tuple(theirs.shape)
             raise Wrong(f"`{name}` should have the shape {shapes[0]}, and has {shapes[1]}")
         if not ours.any() and theirs.any():
             raise Wrong(f"`{name}` should start at zero")
-        if ours.numel() > 50 and not 0.5 < theirs.std() / ours.std() < 2:
-            raise Wrong(f"`{name}` starts far too large or too small, and would learn badly")
-    if extra := [name for name in found if name not in expected]:
-        raise Wrong(f"it has a weight `{extra[0]}`, which the text does not ask for")
+        if ours.numel() > 50 and not 0.6 < theirs.std() / ours.std() < 1.6:
+            raise Wrong(f"`{name}` is not drawn from the range that the text gives")
+    if extra:
+        raise Wrong(f"it has a weight {extra[0]}, which the text does not ask for")
 
 
 def _require_gradients(module: nn.Module, inputs: list[Any], results: dict[str, Any]) -> None:
