@@ -65,6 +65,12 @@ def test_both_keep_equal_weights_through_skipped_steps(runs, name):
     assert {line["world_size"] for line in log} == {2}
 
 
+@pytest.mark.parametrize("rank", [0, 1])
+def test_the_threads_that_carried_messages_end_before_python_does(runs, rank):
+    before, after = map(int, (runs / f"carriers-{rank}").read_text().split())
+    assert after < before
+
+
 def test_the_first_process_keeps_the_clock(runs):
     *earlier, last = [line["seconds"] for line in read_log(runs / "timed")]
     assert max(earlier, default=0) <= 0.6 <= last

@@ -1,5 +1,6 @@
 """What test_torchrun.py runs in each of two processes."""
 
+import atexit
 import sys
 from copy import deepcopy
 from itertools import count
@@ -18,7 +19,18 @@ from lidarkd_edu.training import trainer
 from lidarkd_edu.training.synced_norm import NormSynchronizer
 
 data, out = map(Path, sys.argv[1:])
+
+
+def record_carriers():
+    """Note how many threads wait for messages, before the group's own exit handler and after it."""
+    names = [task.read_text() for task in Path("/proc/self/task").glob("*/comm")]
+    with (out / f"carriers-{group.rank}").open("a") as file:
+        print(names.count("pt_gloo_runloop\n"), file=file)
+
+
+atexit.register(record_carriers)
 group = ProcessGroup.join(torch.device("cpu"))
+atexit.register(record_carriers)
 
 
 def synced_norms_equal_one_norm_over_all_rows():

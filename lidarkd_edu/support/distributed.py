@@ -3,7 +3,6 @@
 import atexit
 import os
 import pickle
-import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -17,6 +16,8 @@ from lidarkd_edu.support.errors import LidarKDError
 T = TypeVar("T")
 TIMEOUT = timedelta(minutes=30)
 """A process that waits this long for another ends the run, which can then be resumed."""
+_own: list[Any] = []
+"""The group that carries our messages, once joined. Nothing else may keep it: see `_leave`."""
 _sent: list[Tensor] = []
 """The messages that a thread of the group may still hold."""
 
@@ -27,8 +28,20 @@ def add_up(message: Tensor) -> Tensor:
     # the threads, and would deadlock. So messages are kept here until the threads have let go.
     held = [old for old in _sent if old._use_count() > 1]  # type: ignore[attr-defined]
     _sent[:] = [*(old for old in held if old is not message), message]
-    dist.all_reduce(message)
+    dist.all_reduce(message, group=_own[0])
     return message
+
+
+def _leave() -> None:
+    """End the threads that carried messages. One that outlives Python may abort the process.
+
+    After a message has arrived, its thread still needs Python's lock to let go of it. Threads end
+    only with the last reference to their group. Torch's default group never loses that: it becomes
+    a default argument in `torch.distributed.nn`, which building an optimiser imports.
+    """
+    if dist.is_initialized():
+        dist.destroy_process_group(_own[0])
+    _own.clear()
 
 
 class ProcessGroup:
@@ -49,8 +62,9 @@ class ProcessGroup:
         if not dist.is_initialized():
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
             atexit.register(dist.destroy_process_group)
-            # This runs first. A thread that asks for Python's lock while Python ends is aborted.
-            atexit.register(time.sleep, 0.5)
+        if not _own:
+            _own.append(dist.new_group(timeout=TIMEOUT))
+            atexit.register(_leave)
         return cls(device, dist.get_rank(), dist.get_world_size())
 
     def gather(self, value: T) -> list[T]:
