@@ -70,6 +70,14 @@ class Table:
         return self.transposed.blocks
 
 
+class MirroredTable(Table):
+    """A submanifold convolution's `rows`. Followed backwards, each tap becomes the opposite one."""
+
+    @cached_property
+    def transposed(self) -> Table:
+        return Table(self.rows.flip(1), self.n_in)
+
+
 class SymmetricTable(Table):
     """If voxel a reads b through one tap, b reads a through the opposite one: half is free."""
 
