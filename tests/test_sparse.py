@@ -113,7 +113,9 @@ def test_linear_equals_torchs(rows, bias):
 def test_a_gpus_search_finds_the_same_neighbours(voxels, kernel):
     lone = Voxels(voxels.keys[:1], SHAPE)
     for some in (voxels, lone):
-        assert torch.equal(some.neighbours_by_search(kernel).rows, some.neighbours(kernel).rows)
+        searched, walked = some.neighbours_by_search(kernel), some.neighbours(kernel)
+        assert torch.equal(searched.rows, walked.rows)
+        assert torch.equal(searched.transposed.rows, walked.transposed.rows)
 
 
 def test_the_input_may_be_added_to_in_place(voxels):

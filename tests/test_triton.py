@@ -22,11 +22,13 @@ def test_the_kernels_give_plain_torchs_output_and_gradients():
 import torch
 from lidarkd_edu.sparse import products, soundness
 from lidarkd_edu.sparse.backend import Backend
+from lidarkd_edu.sparse.voxels import Voxels
 for widths in [(4, 19), (130, 136)]:
     convolve = soundness._trial(*widths, torch.device("cpu"), True)
     expected, plain, products._Convolution = convolve(Backend()), products._Convolution, None
     torch.testing.assert_close(convolve(Backend("triton")), expected, atol=1e-5, rtol=1e-4)
     products._Convolution = plain
+    Voxels.neighbours_by_walking = Voxels.neighbours_by_search  # Next, a GPU's own tables.
 """
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)

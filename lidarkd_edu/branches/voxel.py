@@ -100,6 +100,7 @@ class Cylinder3D(nn.Module):
         # The grid is only 32 cells high, so height is halved just twice.
         strides = [(2, 2, 2 if level < 2 else 1) for level in range(len(widths) - 1)]
         self.context = AsymmetricBlock(in_width, widths[0])
+        self.strides = strides
         self.downs = nn.ModuleList(
             Down(fine, coarse, stride)
             for (fine, coarse), stride in zip(pairwise(widths), strides, strict=True)
@@ -115,6 +116,7 @@ class Cylinder3D(nn.Module):
 
     def forward(self, x: Tensor, voxels: Voxels) -> list[Scale]:
         """Voxel features (V, C_in) -> F_v at each scale, finest first."""
+        voxels.count_ahead(self.strides)
         x, skips, scales = self.context(x, voxels), [], []
         for down in self.downs:
             (x, voxels), skip = down(x, voxels)

@@ -26,6 +26,7 @@ class Convolution(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, table: Table, dtype: torch.dtype) -> Tensor:
+        weight = getattr(weight, "rounded", weight)  # `HalfWeights` casts all of a model's at once.
         x, weight, ctx.table = x.to(dtype).contiguous(), weight.to(dtype), table
         ctx.save_for_backward(x, weight)
         with torch.cuda.device_of(x):  # Triton launches on the current card, not on x's.
@@ -81,7 +82,7 @@ def _product(
     parts = tl.cdiv(C_in, IN)
     for step in range(K * parts):
         k, c_in = step // parts, step % parts * IN + tl.arange(0, IN)
-        i = tl.load(rows + o * K + k, o < n_out, n_in)
+        i = tl.load(rows + o * K + k, o < n_out, n_in).to(tl.int64)
         features = tl.load(x + i * C_in + c_in[None, :], (i < n_in) & (c_in[None, :] < C_in), 0.0)
         tap = weight + k * step_k + c_in[:, None] * step_in + c_out * step_out
         weights = tl.load(tap, (c_in[:, None] < C_in) & (c_out < C_out), 0.0)
@@ -102,7 +103,7 @@ def _weight_gradient(
     total = tl.zeros((IN, OUT), tl.float32)
     for start in range(tl.program_id(2) * VOXELS, n_out, tl.num_programs(2) * VOXELS):
         o = start + tl.arange(0, VOXELS)[:, None].to(tl.int64)
-        i = tl.load(rows + o * K + k, o < n_out, n_in)
+        i = tl.load(rows + o * K + k, o < n_out, n_in).to(tl.int64)
         features = tl.load(x + i * C_in + c_in[None, :], (i < n_in) & (c_in[None, :] < C_in), 0.0)
         grads = tl.load(grad + o * C_out + c_out, (o < n_out) & (c_out < C_out), 0.0)
         total = tl.dot(tl.trans(features), grads, total, input_precision="ieee")

@@ -1,21 +1,27 @@
 """Sets of occupied voxels, and the neighbour tables that say which voxel reads which."""
 
+from collections.abc import Sequence
 from functools import cache, cached_property
-from itertools import product
+from itertools import pairwise, product
 from math import prod
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from lidarkd_edu.sparse.tables import SymmetricTable, Table
+from lidarkd_edu.sparse.tables import MirroredTable, SymmetricTable, Table
+from lidarkd_edu.sparse.waits import distinct
 
 Triple = tuple[int, int, int]
 MAX_RADIUS = 2
 """The largest kernel is 5 x 5 x 5."""
 NO_KEY = 2**61
 """Above every key, and small enough to be added up three times."""
+MOST_CELLS = 2**28
+"""The largest batch of grids that is ever laid out densely."""
+CUBE = (3, 3, 3)
 
 
 class Voxels:
@@ -30,13 +36,23 @@ class Voxels:
         self.shape = shape
         self.stride = stride  # In cells of the finest grid.
         self.cache: dict[Any, Any] = {}
+        self.sizes: dict[tuple[Triple, ...], int] = {}
+        """How many voxels are left after some strided convolutions, if that was counted ahead."""
 
     @classmethod
     def occupied_by(
-        cls, cells: Tensor, scan: Tensor, shape: Triple, stride: Triple = (1, 1, 1)
+        cls,
+        cells: Tensor,
+        scan: Tensor,
+        shape: Triple,
+        stride: Triple = (1, 1, 1),
+        n: int | None = None,
     ) -> tuple["Voxels", Tensor]:
-        """Return the distinct voxels among `cells` (N, 3), and the voxel of each cell (N,)."""
-        keys, index = _pack(cells, scan, shape).unique(return_inverse=True)
+        """Return the distinct voxels among `cells` (N, 3), and the voxel of each cell (N,).
+
+        Giving their number `n` spares a wait for a GPU.
+        """
+        keys, index = distinct(_pack(cells, scan, shape), n)
         return cls(keys, shape, stride), index
 
     def __len__(self) -> int:
@@ -54,8 +70,10 @@ class Voxels:
     @cached_property
     def cells(self) -> Tensor:
         """(V, 3): the place of each voxel in its grid."""
-        shifts = _constant(_shifts(self.shape), self.keys.device)[:, None]
-        return ((self.keys & (1 << shifts[:3]) - 1) >> shifts[1:]).T
+        shifts = _shifts(self.shape)
+        masks = tuple((1 << shift) - 1 for shift in shifts[:3])
+        mask, shift = (_constant(each, self.keys.device)[:, None] for each in (masks, shifts[1:]))
+        return ((self.keys & mask) >> shift).T
 
     def find(self, cells: Tensor, scan: Tensor) -> Tensor:
         """Return the rows (N,) of the occupied `cells` (N, 3)."""
@@ -88,11 +106,34 @@ class Voxels:
             self.cache["strided", stride] = self._find_outputs(stride)
         return self.cache["strided", stride]
 
+    def count_ahead(self, strides: Sequence[Triple]) -> None:
+        """Count the outputs of a chain of strided convolutions, with one wait for a GPU in all."""
+        shifts = _shifts(self.shape)
+        if self.keys.is_cpu or self.keys.is_mps:  # Apple's GPUs got 3-D pooling only lately.
+            return
+        if not strides or self.n_scans << shifts[0] > MOST_CELLS:
+            return
+        # In a grid whose sides are powers of two, a voxel's key is its place in memory.
+        grid = self.keys.new_zeros(self.n_scans << shifts[0], dtype=torch.float16)
+        sides = [1 << high - low for high, low in pairwise(shifts)]
+        i, j, k = self.shape
+        occupied, counts = grid.index_fill_(0, self.keys, 1).view(-1, *sides)[:, :i, :j, :k], []
+        for stride in strides:  # An output exists if its window holds any input.
+            occupied = F.max_pool3d(occupied, CUBE, stride, padding=1)
+            counts.append(occupied.count_nonzero())
+        self.sizes = {tuple(strides[:s]): n for s, n in enumerate(torch.stack(counts).tolist(), 1)}
+
     def neighbours_by_search(self, kernel: Triple) -> Table:
         """Step from each voxel to each tap's cell, and look its key up."""
+        if kernel != CUBE and max(kernel) <= 3:  # Flat kernels and lines share the cube's search.
+            steps = _steps(CUBE, self.shape)
+            taps = _constant(tuple(map(steps.index, _steps(kernel, self.shape))), self.keys.device)
+            return MirroredTable(self.neighbours(CUBE).rows.index_select(1, taps), len(self))
         wanted = self.keys[:, None] + _constant(_steps(kernel, self.shape), self.keys.device)
-        place = torch.searchsorted(self.keys[:-1], wanted)  # Never past the last key.
-        return Table(place.masked_fill_(self.keys.take(place) != wanted, len(self)), len(self))
+        # Never past the last key. Rows in 32 bits halve what each convolution reads of the table.
+        place = torch.searchsorted(self.keys[:-1], wanted, out_int32=True)
+        place.masked_fill_(self.keys[place] != wanted, len(self))
+        return MirroredTable(place, len(self))
 
     def neighbours_by_walking(self, kernel: Triple) -> Table:
         """The same table from a ninth of the searches. NumPy's are the faster on sorted keys."""
@@ -119,8 +160,10 @@ class Voxels:
             keys = (keys[:, :, None] + readers[:, None]).flatten(1)
         # NO_KEY sorts last, so a tap that no output uses gets the row that means "empty".
         every = torch.cat([keys.flatten().clamp_(max=NO_KEY), _constant((NO_KEY,), device)])
-        coarse_keys, rows = every.unique(return_inverse=True)
+        n = self.sizes.get((stride,))
+        coarse_keys, rows = distinct(every, None if n is None else n + 1)
         coarse = Voxels(coarse_keys[:-1], shape, total_stride)
+        coarse.sizes = {path[1:]: n for path, n in self.sizes.items() if path[:1] == (stride,)}
         return coarse, Table(rows[:-1].view_as(keys), len(coarse))
 
     def _grid(self, stride: Triple) -> tuple[Triple, Triple]:
