@@ -19,6 +19,7 @@ from lidarkd_edu.data.formats.points import check_count, from_columns, from_reco
 from lidarkd_edu.data.preparation import prepare_scan
 from lidarkd_edu.data.sweep import check_sweep
 from lidarkd_edu.runtime import Runtime, choose_device
+from lidarkd_edu.sparse.waits import upload
 from lidarkd_edu.student import MakeTrunk, Student
 from lidarkd_edu.support.choices import Engine, Precision, Segments
 from lidarkd_edu.support.errors import LidarKDError
@@ -98,15 +99,16 @@ class Segmenter:
         points = _as_scan(points)
         lie, blueprint = check_sweep(points.numpy(), source), self.student.blueprint
         with self._running():
-            scan = prepare_scan(
-                points.to(self.device), blueprint.preparation, blueprint.student.grid, lie
-            )
+            points = upload(points, self.device)
+            scan = prepare_scan(points, blueprint.preparation, blueprint.student.grid, lie)
             if len(scan.points):
                 with self.backend.active():
                     best, sure = (self._decide if self.votes == 1 else self._vote)(scan.points)
-                row = scan.row + 1  # The padding answers for row -1.
-                indices = F.pad(best, (1, 0), value=UNLABELED).index_select(0, row).cpu().numpy()
-                confidence = F.pad(sure, (1, 0)).index_select(0, row).cpu().numpy()
+                # The padding answers for row -1. As one tensor, both cost one wait for a GPU.
+                both = [F.pad(best.float(), (1, 0), value=UNLABELED), F.pad(sure, (1, 0))]
+                rows = (scan.row + 1).expand(2, -1)
+                indices, confidence = torch.stack(both).gather(1, rows).cpu().numpy()
+                indices = indices.astype(np.int64)
             else:
                 indices, confidence = np.full(len(points), UNLABELED), np.zeros(len(points), "f4")
         if (indices == NOT_FINITE).any():

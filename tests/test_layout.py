@@ -27,7 +27,7 @@ def test_the_top_of_the_package_stays_small():
         ("sparse", set()),
         ("config", {"classes", "support"}),
         *((concept, CONCEPTS | {"sparse"}) for concept in sorted(CONCEPTS)),
-        ("data", {"batch", "classes", "config", "support"}),
+        ("data", {"batch", "classes", "config", "sparse", "support"}),
         ("branches", CONCEPTS | {"sparse", "batch", "config", "support"}),
     ],
 )

@@ -12,6 +12,7 @@ from lidarkd_edu.sparse.dense import Linear
 from lidarkd_edu.sparse.norm import BatchNorm
 from lidarkd_edu.sparse.segments import segment_max
 from lidarkd_edu.sparse.voxels import Voxels
+from lidarkd_edu.sparse.waits import upload
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,12 @@ def partition(batch: Batch, grid: GridConfig) -> Partition:
     """Find each point's voxel. Cells widen with range, as the gaps between beams do."""
     x, y, z, _ = batch.points.T.contiguous()
     c = torch.stack([torch.hypot(x, y), torch.atan2(y, x), z])  # ρ, φ and z.
-    lo, hi, size = c.new_tensor([grid.lo, grid.hi, grid.size])[..., None]
+    bounds = torch.tensor([grid.lo, grid.hi, grid.size], dtype=c.dtype)
+    lo, hi, size = upload(bounds, c.device)[..., None]
     step = (hi - lo) / (size - 1)  # As in Cylinder3D: the last cell starts at hi.
     cells = ((c.clamp(lo, hi) - lo) / step).long()  # Outer points join the outermost cells.
     voxels, index = Voxels.occupied_by(cells.T, batch.scan, grid.size)
+    voxels.n_scans = batch.n_scans
     return Partition(voxels, index, c, lo, step)
 
 
