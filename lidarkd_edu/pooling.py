@@ -10,9 +10,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lidarkd_edu.serialization import Tokens
+from lidarkd_edu.serialization import Tokens, count_cubes
 from lidarkd_edu.sparse.norm import norm_and_gelu
-from lidarkd_edu.sparse.segments import segment_max, segment_mean, segment_softmax, segment_sum
+from lidarkd_edu.sparse.segments import (
+    segment_max,
+    segment_mean,
+    segment_min,
+    segment_softmax,
+    segment_sum,
+)
+from lidarkd_edu.sparse.waits import run_numbers
 
 Pool = Callable[[int, int, int], nn.Module]
 """Builds a module like `GridPool` from (input width, output width, stage)."""
@@ -28,19 +35,17 @@ def spacing(tokens: Tokens, window: int = 16, k: int = 8) -> Tensor:
     squared = (p - tokens.p.T[..., None]).square_().sum(0)
     squared.masked_fill_(scan != tokens.scan[:, None], torch.inf)
     nearest = squared.topk(k + 1, largest=False, sorted=False).values  # One is the token itself.
-    exists = nearest.isfinite()
+    exists = nearest < torch.inf
     return nearest.sqrt().where(exists, 0).sum(1) / (exists.sum(1) - 1).clamp(min=1)
 
 
 def dynamic_levels(tokens: Tokens, d: Tensor, stage: int) -> Tensor:
     """Return levels (N,) for spacings d (N,): stage - 1, stage or stage + 1, a third each."""
     # A region is a cube of the largest level on offer. All its tokens get one level, or a large
-    # cell would overlap a small one. Three bits of a Z-order code make one level of the octree.
-    _, region, size = torch.unique_consecutive(
-        tokens.z >> 3 * (stage + 1), return_inverse=True, return_counts=True
-    )
+    # cell would overlap a small one.
+    region, size = tokens.cubes(stage + 1)
     scan = tokens.scan[size.cumsum(0) - size]
-    by_score = segment_mean(d, region, len(size)).argsort(stable=True)
+    by_score = segment_mean(d, region, len(size), size).argsort(stable=True)
     ranked = by_score[scan[by_score].argsort(stable=True)]  # Scan by scan, densest region first.
 
     # Of a scan's n tokens, b lie in denser regions. So b / n says which third a region is in.
@@ -54,12 +59,14 @@ def merge_cells(tokens: Tokens, level: Tensor) -> tuple[Tokens, Tensor]:
     """Merge tokens that share a cube of their `level` (N,). Also returns each one's cell (N,)."""
     level = torch.maximum(level, tokens.level)  # What was merged before stays merged.
     key = tokens.z >> 3 * level << 3 * level  # Clearing the low bits gives the cube's corner.
-    _, cell, size = key.unique_consecutive(return_inverse=True, return_counts=True)
-    first = size.cumsum(0) - size
+    cell, N = run_numbers(key), len(key)
+    first = segment_min(torch.arange(N, device=key.device), cell, N)  # There are at most N cells.
+    n_cubes = count_cubes(tokens.z[first[cell]], len(tokens.counts))
+    first = first[: sum(n_cubes[0])]
     # Any member's codes put the cell in its place along a curve. Only distances need its centre.
-    p = segment_mean(tokens.p, cell, len(size))
+    p = segment_mean(tokens.p, cell, len(first))
     q, z, codes = tokens.q[first], tokens.z[first], tokens.codes[:, first]
-    return Tokens(p, q, level[first], z, codes, tokens.n_scans), cell
+    return Tokens(p, q, level[first], z, codes, n_cubes), cell
 
 
 class GridPool(nn.Module):

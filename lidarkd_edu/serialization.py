@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,8 @@ from torch import Tensor
 
 from lidarkd_edu import curves
 from lidarkd_edu.curves import Curve
-from lidarkd_edu.sparse.segments import segment_max, segment_min
+from lidarkd_edu.sparse.segments import segment_max, segment_min, segment_sum
+from lidarkd_edu.sparse.waits import run_numbers, upload
 
 DEPTH = 16
 """Bits for each axis. It is fixed, because a Hilbert order changes with the depth."""
@@ -30,9 +32,29 @@ def serialize(q: Tensor, scan: Tensor, curve: Curve) -> Tensor:
     return scan << 3 * DEPTH | curve(q, DEPTH)
 
 
-def count_by_scan(scan: Tensor, n_scans: int) -> list[int]:
-    """How many of `scan` (N,), which is sorted, belong to each. `bincount` stalls a GPU twice."""
-    return torch.searchsorted(scan, torch.arange(n_scans + 1, device=scan.device)).diff().tolist()
+def count_by_scan(scan: Tensor, n_scans: int, marked: Tensor | None = None) -> list[Any]:
+    """How many of `scan` (N,), which is sorted, belong to each. `bincount` stalls a GPU twice.
+
+    With `marked` (..., N), only those count, and the lists are nested to the shape (..., n_scans).
+    """
+    before = torch.searchsorted(scan, torch.arange(n_scans + 1, device=scan.device))
+    if marked is not None:
+        before = F.pad(marked, (1, 0)).cumsum(-1)[..., before]
+    return before.diff().tolist()
+
+
+def count_cubes(z: Tensor, n_scans: int | None = None) -> list[list[int]]:
+    """For each level and scan, how many cubes of that level hold any of the sorted codes z (N,).
+
+    The sizes of a stage's tensors are all among these, so Python waits for a GPU once a stage.
+    """
+    scan, level, bins = z >> 3 * DEPTH, torch.arange(DEPTH + 1, device=z.device), DEPTH + 2
+    # The higher the bits in which a code differs from the one before, the more cubes it starts.
+    changed = z ^ F.pad(z[:-1], (1, 0), value=2**62)
+    started = torch.bucketize(changed, 8**level, right=True).add_(scan, alpha=bins)
+    tally = segment_sum(torch.ones_like(z), started, (n_scans or int(scan[-1]) + 1) * bins)
+    by_scan = tally.view(-1, bins).tolist()
+    return [[sum(row[above:]) for row in by_scan] for above in range(1, bins)]
 
 
 @dataclass(frozen=True)
@@ -63,27 +85,19 @@ class Patches:
 
 def cut_patches(order: Tensor, counts: Sequence[int], size: int) -> Patches:
     """Cut the sorted tokens `order` (N,) into patches, for scans of `counts` tokens each."""
-    size = min(size, max(counts))
-    places, slots, masks = [], [], []
-    first_token = first_slot = 0
+    size, first, spans = min(size, max(counts)), 0, []
     for n in counts:
-        n_slots = -(-n // size) * size
-        place = torch.arange(n_slots, device=order.device)
-        slot = torch.arange(n, device=order.device)
-        if n > size:
-            # The last patch is the scan's last K tokens: it borrows from the patch before it.
-            borrowed = n_slots - n
-            place[-size:] -= borrowed
-            slot[n_slots - size :] += borrowed
-        masks.append(place < n)
-        places.append(first_token + place.clamp(max=n - 1))
-        slots.append(first_slot + slot)
-        first_token, first_slot = first_token + n, first_slot + n_slots
-    return Patches(
-        index=order[torch.cat(places)].view(-1, size),
-        slot=torch.empty_like(order).scatter_(0, order, torch.cat(slots)),
-        mask=torch.cat(masks).view(-1, size) if any(0 < n < size for n in counts) else None,
-    )
+        # The last patch is the scan's last K tokens: it borrows from the patch before it.
+        starts = [min(start, max(n - size, 0)) for start in range(0, n, size)]
+        spans += [(first + start, first + n - 1) for start in starts]
+        first += n
+    start, last = upload(torch.tensor(spans), order.device).T[..., None]
+    place = start + torch.arange(size, device=order.device)  # (P, K)
+    index = order[place.minimum(last)]  # A scan shorter than K repeats its last token.
+    # A token that is in several slots keeps the output of the first.
+    slots = torch.arange(index.numel(), device=order.device)
+    slot = segment_min(slots, index.flatten(), len(order))
+    return Patches(index, slot, place <= last if any(0 < n < size for n in counts) else None)
 
 
 def patch_attention(Q: Tensor, K: Tensor, V: Tensor, heads: int, mask: Tensor | None) -> Tensor:
@@ -107,18 +121,27 @@ class Tokens:
     """(N,): Z-order code of q, after the scan's number."""
     codes: Tensor
     """(curves, N): the same along each curve that attention follows."""
-    n_scans: int | None = None
-    """If it is not given, Python must wait for a GPU to tell."""
+    n_cubes: list[list[int]] | None = None
+    """`count_cubes(z)`. If it is not given, Python must wait for a GPU to tell."""
 
     @cached_property
     def scan(self) -> Tensor:
         """(N,): the scan that each token belongs to."""
         return self.z >> 3 * DEPTH
 
-    @cached_property
+    @property
     def counts(self) -> list[int]:
         """The number of tokens in each scan."""
-        return count_by_scan(self.scan, self.n_scans or int(self.scan[-1]) + 1)
+        return self._n_cubes[0]
+
+    def occupied(self, level: int) -> int:
+        """The number of cubes of 2^level base cells a side that hold a token."""
+        return sum(self._n_cubes[level])
+
+    def cubes(self, level: int) -> tuple[Tensor, Tensor]:
+        """Return which of those cubes each token is in (N,), and how many tokens each holds."""
+        cube = run_numbers(self.z >> 3 * level)  # Three bits of a Z-order code make one level.
+        return cube, segment_sum(torch.ones_like(cube), cube, self.occupied(level))
 
     def patches(self, curve: int, size: int) -> Patches:
         """Sort the tokens along one of their curves, and cut them into patches."""
@@ -128,21 +151,34 @@ class Tokens:
         return self._cuts[size].along(self.codes[curve].argsort(stable=True))
 
     @cached_property
+    def _n_cubes(self) -> list[list[int]]:
+        return self.n_cubes or count_cubes(self.z)
+
+    @cached_property
     def _cuts(self) -> dict[int, Patches]:
         return {}
 
 
 def tokenize(
-    p: Tensor, q: Tensor, scan: Tensor, curves: Sequence[Curve], at_random: bool
+    p: Tensor,
+    q: Tensor,
+    scan: Tensor,
+    curves: Sequence[Curve],
+    at_random: bool,
+    n_scans: int | None = None,
 ) -> tuple[Tokens, Tensor, Tensor]:
     """Keep one of the points p (N, 3) in each cell q (N, 3).
 
     Returns the T tokens, the point that each token is (T,), and the token of each point (N,).
     """
-    z, token = serialize(q, scan, FOUR_CURVES[0]).unique(return_inverse=True)
+    z = serialize(q, scan, FOUR_CURVES[0])
+    in_order, order = z.sort()
+    token = torch.empty_like(order).scatter_(0, order, run_numbers(in_order))
+    n_cubes = count_cubes(in_order, n_scans)
     # A cell keeps the last of its points in this order. A random order augments the training.
     shuffle = (torch.randperm if at_random else torch.arange)(len(p), device=p.device)
-    kept = shuffle[segment_max(torch.arange(len(p), device=p.device), token[shuffle], len(z))]
-    p, q, scan = p[kept], q[kept], scan[kept]
+    last = segment_max(torch.arange(len(p), device=p.device), token[shuffle], sum(n_cubes[0]))
+    kept = shuffle[last]
+    p, q, z, scan = p[kept], q[kept], z[kept], scan[kept]
     codes = torch.stack([serialize(q, scan, curve) for curve in curves])
-    return Tokens(p, q, torch.zeros_like(z), z, codes), kept, token
+    return Tokens(p, q, torch.zeros_like(z), z, codes, n_cubes), kept, token

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -6,12 +8,13 @@ from scipy.stats import spearmanr
 from torch.testing import assert_close
 
 from lidarkd_edu import load_config
-from lidarkd_edu.branches.sequence import SequenceBranch
+from lidarkd_edu.branches.sequence import Layout, SequenceBranch
 from lidarkd_edu.pooling import (
     DGridPool,
     GridPool,
     RangeDGridPool,
     dynamic_levels,
+    merge_cells,
     spacing,
 )
 from lidarkd_edu.serialization import FOUR_CURVES, cut_patches, quantise, tokenize
@@ -114,6 +117,23 @@ def test_dynamic_cells_never_overlap(tokens, pool):
         above = {(s, up, *(v >> up for v in q)) for s, lv, q in cells for up in range(lv + 1, 6)}
         assert not cubes & above
         tokens = coarse
+
+
+def test_cubes_are_counted_rightly_even_if_cells_overlap(tokens):
+    coarse, _ = merge_cells(tokens, torch.randint_like(tokens.level, 5))
+    for some in (tokens, coarse, replace(coarse, n_cubes=None)):
+        assert some.counts == some.scan.bincount().tolist()
+        for level in (0, 1, 2, 5, 16):
+            places = torch.column_stack([some.scan, some.q >> level])
+            assert some.occupied(level) == len(places.unique(dim=0))
+
+
+@pytest.mark.parametrize("stage", [0, 3])
+def test_a_convolution_reads_the_mean_of_each_voxels_tokens(tokens, stage):
+    x, places = torch.randn(len(tokens.z), 2), torch.column_stack([tokens.scan, tokens.q >> stage])
+    read = Layout(tokens, stage, 8, shuffle=False).convolve(lambda on_grid, _: on_grid, x)
+    for i in range(0, len(x), 97):
+        assert_close(read[i], x[(places == places[i]).all(1)].mean(0))
 
 
 def test_a_forced_level_gives_gridpools_cells(tokens):

@@ -1,7 +1,6 @@
 """The sequence branch (Fig. 3): Point Transformer V3 (Wu et al., 2024), with any pooling."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 import torch
@@ -22,7 +21,7 @@ from lidarkd_edu.serialization import (
 )
 from lidarkd_edu.sparse.conv import SubmanifoldConv
 from lidarkd_edu.sparse.norm import LayerNorm, gelu, norm_and_gelu
-from lidarkd_edu.sparse.segments import segment_mean
+from lidarkd_edu.sparse.segments import segment_mean, segment_sum
 from lidarkd_edu.sparse.voxels import Voxels
 
 
@@ -31,8 +30,9 @@ class Layout:
 
     def __init__(self, tokens: Tokens, stage: int, patch_size: int, shuffle: bool) -> None:
         self.tokens, self.patch_size = tokens, patch_size
-        side = 2 ** (DEPTH - stage)
-        self.voxels, self.voxel = Voxels.occupied_by(tokens.q >> stage, tokens.scan, (side,) * 3)
+        shape, V = (2 ** (DEPTH - stage),) * 3, tokens.occupied(stage)
+        self.voxels, self.voxel = Voxels.occupied_by(tokens.q >> stage, tokens.scan, shape, n=V)
+        self.size = segment_sum(tokens.p.new_ones(len(self.voxel)), self.voxel, V)
         # Shuffled in training, as in PTv3, so that no block comes to rely on one curve.
         self.curves = (torch.randperm if shuffle else torch.arange)(len(tokens.codes)).tolist()
         self._patches: dict[int, Patches] = {}
@@ -46,7 +46,10 @@ class Layout:
 
     def convolve(self, conv: nn.Module, x: Tensor) -> Tensor:
         """Apply a sparse convolution to x (N, C). Tokens smaller than a voxel share one."""
-        on_grid = segment_mean(x, self.voxel, len(self.voxels))
+        if len(self.voxels) == len(x):  # Each has its own, so they only change places.
+            on_grid = segment_sum(x, self.voxel, len(x))
+        else:
+            on_grid = segment_mean(x, self.voxel, len(self.voxels), self.size)
         return conv(on_grid, self.voxels).index_select(0, self.voxel)
 
 
@@ -141,8 +144,7 @@ class SequenceBranch(nn.Module):
         """Return F_s (N, C) for each of the batch's points, at each scale, finest first."""
         p, size = batch.points[:, :3], self.config.patch_size
         q = quantise(p, batch.scan, batch.n_scans, self.config.grid_size)
-        tokens, kept, token = tokenize(p, q, batch.scan, self.curves, at_random=self.training)
-        tokens = replace(tokens, n_scans=batch.n_scans)
+        tokens, kept, token = tokenize(p, q, batch.scan, self.curves, self.training, batch.n_scans)
         layout = Layout(tokens, 0, size, shuffle=self.training)
         x = self.stem_activation(layout.convolve(self.stem, batch.points[kept]))
         x = self.encoder[0](x, layout)

@@ -25,10 +25,11 @@ def segment_min(x: Tensor, index: Tensor, n: int) -> Tensor:
     return _reduce(x, index, n, "min")
 
 
-def segment_mean(x: Tensor, index: Tensor, n: int) -> Tensor:
-    """Average the rows of each group."""
+def segment_mean(x: Tensor, index: Tensor, n: int, size: Tensor | None = None) -> Tensor:
+    """Average the rows of each group. `size` (n,) counts them, if that is known."""
     x = x.to(torch.promote_types(x.dtype, torch.float32))  # bfloat16 cannot count past 256.
-    size = segment_sum(x.new_ones(len(x)), index, n).clamp_(min=1)
+    if size is None:
+        size = segment_sum(x.new_ones(len(x)), index, n).clamp_(min=1)
     return segment_sum(x, index, n) / _as_column(size, x)
 
 
