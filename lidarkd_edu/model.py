@@ -13,7 +13,7 @@ from lidarkd_edu.batch import Batch
 from lidarkd_edu.branches.chunks import sparingly
 from lidarkd_edu.branches.encoders import MakeEncoder
 from lidarkd_edu.branches.image import ImageBranch
-from lidarkd_edu.branches.selection import TeacherPoints
+from lidarkd_edu.branches.selection import TeacherPoints, choose_points, pick, spread
 from lidarkd_edu.branches.sequence import SequenceBranch
 from lidarkd_edu.config import Config, FusionConfig, LossConfig
 from lidarkd_edu.curves import Curve
@@ -88,7 +88,7 @@ class LidarKD(nn.Module):
             features, voxels = scales[s]
             voxel = voxels.containing(scales[0][1])[finest_voxel]
             G_v = majority(batch.labels, voxel, len(voxels), len(self.config.classes))
-            students.append(Head("student", head(features, voxels), G_v, self.lambda_v[s]))
+            students.append(Head("student", head(features, voxels).float(), G_v, self.lambda_v[s]))
             F_v.append(features)
             voxel_of_point.append(voxel)
         name = "camera" if self.config.teachers == "camera" else "start"
@@ -97,13 +97,14 @@ class LidarKD(nn.Module):
             return list(zip(students, teachers, strict=True))
 
         # Each teacher extracts F_t at the points that it can see.
-        points = TeacherPoints.choose(batch, self.config.fusion, self.config.sequence, self.curves)
-        F_t = {name: self.teachers[name](seen) for name, seen in points.inputs(self.teachers)}
+        rows = [(voxel, len(F)) for voxel, F in zip(voxel_of_point, F_v, strict=True)]
+        inputs, points = choose_points(batch, rows, self.teachers, self.config, self.curves)
+        F_t = {t: self.teachers[t](seen) for t, seen in inputs.items()}
 
         # At each scale, each F_t is fused with F_v, and the teachers predict from the result.
         for s, fuse_and_predict in enumerate(self.teaching):
-            here, F_t_here, voxel = points.at_scale(s, F_t, voxel_of_point[s], len(F_v[s]))
-            teachers[s] += fuse_and_predict(F_t_here, F_v[s].index_select(0, voxel), here, voxel)
+            F_t_here = {t: pick(F_t[t][s], view.source) for t, view in points[s].views.items()}
+            teachers[s] += fuse_and_predict(F_t_here, pick(F_v[s], points[s].voxel), points[s])
         return list(zip(students, teachers, strict=True))
 
 
@@ -139,20 +140,19 @@ class TeacherHeads(nn.ModuleDict):
         }
         self.fused_head = mlp(self.width * len(widths) + voxel_width, 2 * self.width, n_classes)
 
-    def forward(
-        self, F_t: dict[str, Tensor], F_v: Tensor, points: TeacherPoints, voxel: Tensor
-    ) -> list[Head]:
-        """F_v (M, C) and `voxel` (M,) have a row for each point; F_t for each that t can see."""
+    def forward(self, F_t: dict[str, Tensor], F_v: Tensor, points: TeacherPoints) -> list[Head]:
+        """F_v (M, C) has a row for each point, and F_t for each that t can see."""
         # Every row is a point, so the paper's G_r and G_s are the labels of the points that t sees.
-        heads, G = [], points.batch.labels
-        # F_{t-v} stays 0 where a teacher cannot see, as the camera cannot behind the car.
-        F_tv = {t: F_v.new_zeros(len(F_v), self.width) for t in self.names}
-        for t in F_t:
-            seen = points.rows(t)
-            logits, F_tv_seen, features = self[t](F_t[t], F_v[seen], points.patches(seen))
-            F_tv[t][seen] = F_tv_seen.to(F_v.dtype)
-            heads.append(Head(t, logits, G[seen], self.lambdas[t], voxel[seen], features=features))
-        logits = sparingly(self.fused_head, torch.cat([*F_tv.values(), F_v], dim=1))
+        heads, G, voxel = [], points.labels, points.voxel
+        # F_{t-v} is 0 where a teacher cannot see, as the camera cannot behind the car.
+        F_tv = {t: F_v.new_zeros(len(F_v), self.width) for t in self.names if t not in F_t}
+        for t, view in points.views.items():
+            logits, F_tv_seen, features = self[t](F_t[t], pick(F_v, view.rows), view.patches)
+            F_tv[t] = spread(F_tv_seen.to(F_v.dtype), view.rows, len(F_v))
+            G_t, voxel_t = pick(G, view.rows), pick(voxel, view.rows)
+            heads.append(Head(t, logits, G_t, self.lambdas[t], voxel_t, features=features))
+        streams = torch.cat([*(F_tv[t] for t in self.names), F_v], dim=1)
+        logits = sparingly(self.fused_head, streams)
         return [*heads, Head("fused", logits, G, self.lambdas["fused"], voxel, self.distill_fused)]
 
 

@@ -90,13 +90,15 @@ def test_a_coarse_scale_fuses_one_point_of_each_voxel_with_its_own_features(batc
     model, given = LidarKD(load_config("tiny", fusion=EVERY_POINT | {"scales": 2})).eval(), []
     model.teaching[1].register_forward_pre_hook(lambda _, args: given.extend(args))
     _, (student, (image, sequence, _)) = model(batch)
-    (F_r, F_s), view = given[0].values(), given[2]
-    assert sequence.voxels.sort().values.tolist() == list(range(len(student.logits)))
+    (F_r, F_s), chosen = given[0].values(), given[2].views["sequence"].source
     scales, finest = model.student.features(batch)
-    in_view = scales[1][1].containing(scales[0][1])[finest][batch.paired].unique()
-    assert torch.equal(image.voxels.sort().values, in_view)
-    assert_close(F_r, model.image(view.batch.take(view.pairs))[1])
-    chosen = (batch.points[:, None] == view.batch.points).all(2).any(1)
+    voxel = scales[1][1].containing(scales[0][1])[finest]
+    assert torch.equal(sequence.voxels, voxel[chosen])
+    assert sequence.voxels.sort().values.tolist() == list(range(len(student.logits)))
+    assert torch.equal(image.voxels.sort().values, voxel[batch.paired].unique())
+    pairs = chosen[batch.paired[chosen]]
+    assert torch.equal(image.labels, batch.labels[pairs])
+    assert_close(F_r, model.image(batch.take(pairs))[1])
     assert_close(F_s, model.sequence(batch)[1][chosen])
 
 
