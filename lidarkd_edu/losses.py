@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lidarkd_edu.sparse.stacking import for_each_head
+
 Distill = Callable[[Tensor, Tensor], Tensor]
 """Takes the student's logits and a teacher's, both (N, K), and returns a scalar."""
 FeatureLoss = Callable[[Tensor, Tensor], Tensor]
@@ -102,13 +104,15 @@ class TotalLoss:
     def __call__(self, student: Head, teachers: list[Head]) -> dict[str, Tensor]:
         """Return the weighted terms by name. L_total is their sum."""
         learners = [student, *(t for t in teachers if t.learns)]
-        L_sup = {f"sup_{h.name}": h.weight * self.supervise(h) for h in learners}
+        each = for_each_head(self._loss, [h.logits for h in learners], [h.labels for h in learners])
+        L_sup = {f"sup_{h.name}": h.weight * L for h, L in zip(learners, each, strict=True)}
         T = self.temperature
         # Detached: knowledge flows to the student, and its mistakes do not flow back.
         # T² keeps the gradient's size similar at any temperature.
         L_distill = {
             f"distill_{t.name}": self.distill(
-                student.logits.index_select(0, t.voxels) / T, t.logits.detach() / T
+                self._soften(student.logits).index_select(0, t.voxels),
+                self._soften(t.logits.detach()),
             )
             for t in teachers
             if t.teaches and t.voxels is not None
@@ -128,7 +132,13 @@ class TotalLoss:
 
     def supervise(self, head: Head) -> Tensor:
         """How far one head is from its ground truth."""
-        loss = cross_entropy(head.logits, head.labels, self.class_weights)
+        return self._loss(head.logits, head.labels)
+
+    def _soften(self, logits: Tensor) -> Tensor:
+        return logits if self.temperature == 1 else logits / self.temperature
+
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        loss = cross_entropy(logits, labels, self.class_weights)
         if self.lovasz_weight:
-            loss = loss + self.lovasz_weight * lovasz(head.logits, head.labels)
+            loss = loss.add(lovasz(logits, labels), alpha=self.lovasz_weight)
         return loss
