@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lidarkd_edu.serialization import Patches, patch_attention
@@ -18,6 +20,12 @@ def mlp(in_width: int, hidden_width: int, out_width: int) -> nn.Sequential:
     )
 
 
+def project(x: Tensor, *layers: nn.Linear) -> tuple[Tensor, ...]:
+    """Apply each of these layers of one size to x (..., C), in a single matrix product."""
+    W, b = torch.cat([each.weight for each in layers]), torch.cat([each.bias for each in layers])
+    return F.linear(x, W, b).chunk(len(layers), dim=-1)
+
+
 class Attention(nn.Module):
     """LayerNorm(Attn(Q, K, V)), with Q from one stream and K and V from another, or the same."""
 
@@ -30,7 +38,10 @@ class Attention(nn.Module):
 
     def forward(self, query: Tensor, context: Tensor, mask: Tensor | None) -> Tensor:
         """`query`, `context` and the result are (patches, points, channels)."""
-        Q, K, V = self.W_Q(query), self.W_K(context), self.W_V(context)
+        if query is context:
+            Q, K, V = project(query, self.W_Q, self.W_K, self.W_V)
+        else:
+            Q, (K, V) = self.W_Q(query), project(context, self.W_K, self.W_V)
         return self.norm(patch_attention(Q, K, V, self.heads, mask))
 
 

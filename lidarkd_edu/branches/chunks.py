@@ -11,6 +11,8 @@ from torch.utils.checkpoint import checkpoint
 from lidarkd_edu.sparse.norm import BatchNorm
 
 ROWS = 2048
+SMALL = 2**20
+"""With fewer numbers in the input, running layers again costs a GPU more than it saves."""
 
 
 def in_chunks(layers: nn.Module, x: Tensor) -> Tensor:
@@ -26,7 +28,8 @@ def sparingly(layers: nn.Module, x: Tensor) -> Tensor:
     So they must draw no random numbers.
     """
     norms = [layer for layer in layers.modules() if isinstance(layer, BatchNorm)]
-    if x.is_cpu or not torch.is_grad_enabled() or any(norm.is_synced for norm in norms):
+    worth_it = not x.is_cpu and torch.is_grad_enabled() and x.numel() >= SMALL
+    if not worth_it or any(norm.is_synced for norm in norms):
         return in_chunks(layers, x)
     options: dict[str, Any] = {"use_reentrant": False, "preserve_rng_state": False}
     return checkpoint(

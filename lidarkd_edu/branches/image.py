@@ -95,8 +95,8 @@ class ImageBranch(nn.Module):
 def read_pixels(feature_map: Tensor, pixels: Tensor) -> Tensor:
     """Interpolate a map (H, W, C) at fractional (row, column) places (M, 2). Returns (M, C)."""
     H, W, _ = feature_map.shape
-    grid = torch.stack([(pixels[:, 1] + 0.5) / W, (pixels[:, 0] + 0.5) / H], dim=1) * 2 - 1
+    row, column = (pixels + 0.5).T
+    grid = torch.stack([column * (2 / W), row * (2 / H)], dim=1) - 1  # The edges are at ±1.
     image = feature_map.permute(2, 0, 1)[None].float()
-    return F.grid_sample(image, grid[None, None], padding_mode="border", align_corners=False)[
-        0, :, 0
-    ].T
+    values = F.grid_sample(image, grid[None, None], padding_mode="border", align_corners=False)
+    return values.flatten(0, 2).T

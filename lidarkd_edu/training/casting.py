@@ -1,6 +1,6 @@
 """Mixed precision in fewer operators. Autocast copies each weight, and each gradient, by itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,21 +8,29 @@ import torch
 from torch import Tensor, nn
 
 from lidarkd_edu.sparse.backend import Backend
+from lidarkd_edu.sparse.conv import InverseConv, StridedConv, SubmanifoldConv
 from lidarkd_edu.sparse.norm import LayerNorm
+
+SPARSE = SubmanifoldConv | StridedConv | InverseConv
 
 
 class HalfWeights:
-    """The weights of a model's dense layers, which mixed bfloat16 reads only in that precision."""
+    """The weights of a model's layers that mixed bfloat16 reads only in that precision."""
 
     def __init__(self, model: nn.Module, backend: Backend) -> None:
         mixed = backend.autocast and backend.dtype == torch.bfloat16
         self.weights = {
             (layer, name): weight
             for layer in model.modules()
-            if mixed and isinstance(layer, nn.Linear | nn.Conv2d | LayerNorm)
             for name, weight in layer.named_parameters(recurse=False)
-            if weight.requires_grad
+            if mixed and weight.requires_grad and _reads_half(layer, name)
         }
+        self.kernels = {
+            layer.weight
+            for layer in model.modules()
+            if mixed and backend.engine == "triton" and isinstance(layer, SPARSE)
+        }
+        """The triton engine reads these in bfloat16 too, but finds their gradients in float32."""
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -30,11 +38,23 @@ class HalfWeights:
         copies = _CastTogether.apply(*self.weights.values()) if self.weights else ()
         for (layer, name), copy in zip(self.weights, copies, strict=True):
             vars(layer)[name] = copy  # This hides the parameter, which stays registered.
+        with torch.no_grad():
+            rounded = _copies(self.kernels, torch.bfloat16)
+        for kernel, copy in zip(self.kernels, rounded, strict=True):
+            vars(kernel)["rounded"] = copy
         try:
             yield
         finally:
             for layer, name in self.weights:
                 del vars(layer)[name]
+            for kernel in self.kernels:
+                del vars(kernel)["rounded"]
+
+
+def _reads_half(layer: nn.Module, name: str) -> bool:
+    if isinstance(layer, SubmanifoldConv):
+        return name == "bias"
+    return isinstance(layer, nn.Linear | nn.Conv2d | LayerNorm)
 
 
 class _CastTogether(torch.autograd.Function):
@@ -49,7 +69,8 @@ class _CastTogether(torch.autograd.Function):
         return tuple(None if grad is None else next(found) for grad in grads)
 
 
-def _copies(tensors: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
+def _copies(tensors: Collection[Tensor], dtype: torch.dtype) -> list[Tensor]:
     copies = [torch.empty_like(tensor, dtype=dtype) for tensor in tensors]
-    torch._foreach_copy_(copies, list(tensors))
+    if copies:
+        torch._foreach_copy_(copies, list(tensors))
     return copies
