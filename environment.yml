@@ -1,27 +1,24 @@
-# The full set-up for Linux with an NVIDIA card: one matching CUDA 12 set. From this folder:
+# The full set-up for Linux, with torch, spconv-cu120 and torch-scatter. From this folder:
 #
 #   conda env create -f environment.yml
-#   conda run -n lidarkd pip install --no-build-isolation torch-scatter==2.1.2
 #
-# The second line is optional. torch-scatter compiles against the installed torch, so it cannot be
-# part of the first. On any other machine, `pip install .` gives all but spconv and torch-scatter.
+# conda takes the CUDA builds if it finds an NVIDIA driver, and else those for the CPU. On a cluster's
+# login node, put CONDA_OVERRIDE_CUDA=12.6 in front. `lidarkd check` shows which torch you got.
 name: lidarkd
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   - python=3.11 # spconv-cu120 has no wheel for a newer one.
+  # torch-scatter has no wheel, and must be built for its torch. conda-forge builds the two together.
+  - pytorch=2.5.1
+  - torchvision=0.20.1
+  - pytorch_scatter=2.1.2
+  - cuda-version=12.6
+  - numpy<2 # spconv-cu120 kills the process under NumPy 2.
+  - gcc # Triton compiles with it.
   - pip
-  # What torch-scatter needs to compile, for the CUDA that torch 2.5.1 was built with.
-  - cuda-version=12.4
-  - cuda-nvcc
-  - cuda-libraries-dev
-  - gxx_linux-64=12
-  - ninja
-  - setuptools
   - pip:
-      - torch==2.5.1
-      - torchvision==0.20.1
-      - numpy<2 # spconv-cu120 kills the process under NumPy 2.
+      - numpy<2 # Or pip would replace conda's.
       - spconv-cu120==2.3.6
       - -e .[test] # Brings matplotlib, plotly, jupyterlab and nbval.
