@@ -16,6 +16,22 @@ WITHOUT: dict[str, dict[str, Any]] = {
 """What undoes each part of the recipe."""
 
 
+def run_without(parts: list[str], data: Path, steps: int, degrees: float, seed: int) -> str:
+    """Train one arm, and return a line with the student's scores."""
+    config = load_config(
+        "gpu-small",
+        image={"crop": (160, 240)},
+        augmentation={"crop_degrees": degrees},
+        train={"steps": steps, "seed": seed, "workers": 0},
+    )
+    for part in parts:
+        config = change_config(config, **WITHOUT[part])
+    scores = train(config, data, quiet=True).scores
+    assert scores, "DATA needs labelled scans in sequence 08."
+    arm = f"without {', '.join(parts)}" if parts else "the recipe"
+    return f"seed {seed}, {arm}: mIoU {scores.miou:.1%}, accuracy {scores.accuracy:.1%}"
+
+
 def main(
     data: Path, steps: int = 200, degrees: float = 10, seeds: int = 2, each: bool = False
 ) -> None:
@@ -23,18 +39,7 @@ def main(
     arms = [[], list(WITHOUT), *([part] for part in WITHOUT if each)]
     for seed in range(seeds):
         for parts in arms:
-            config = load_config(
-                "gpu-small",
-                image={"crop": (160, 240)},
-                augmentation={"crop_degrees": degrees},
-                train={"steps": steps, "seed": seed, "workers": 0},
-            )
-            for part in parts:
-                config = change_config(config, **WITHOUT[part])
-            scores = train(config, data, quiet=True).scores
-            assert scores, "DATA needs labelled scans in sequence 08."
-            arm = f"without {', '.join(parts)}" if parts else "the recipe"
-            print(f"seed {seed}, {arm}: mIoU {scores.miou:.1%}, accuracy {scores.accuracy:.1%}")
+            print(run_without(parts, data, steps, degrees, seed), flush=True)
 
 
 if __name__ == "__main__":
