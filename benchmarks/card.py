@@ -15,6 +15,7 @@ from weakref import WeakSet, finalize
 import torch
 import torch.nn.functional as F
 from torch import Tensor, UntypedStorage
+from torch._C._functorch import get_unwrapped, is_batchedtensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -52,6 +53,8 @@ class Card(TorchDispatchMode):
         self.hollow.update(_storages(list(weights)))
 
     def on_host(self, x: Tensor) -> bool:
+        if is_batchedtensor(x):  # Inside `vmap`, a tensor only wraps the whole stack.
+            x = get_unwrapped(x)
         return x.untyped_storage() in self.host
 
     def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -53,6 +53,12 @@ def test_a_tensor_on_the_wrong_device_fails(mistake):
             mistake(x)
 
 
+def test_a_tensor_inside_vmap_knows_its_device():
+    with Card().active():
+        stacks = torch.ones(2, 3), torch.ones(2, 3, device=CARD)
+        assert [torch.vmap(lambda x: x * x.is_cpu)(x).sum().item() for x in stacks] == [6, 0]
+
+
 def test_skipping_the_arithmetic_changes_no_count(batch):
     def counted(hollow):
         trainer = Trainer(LidarKD(short(fusion=EVERY_POINT)), TotalLoss(alpha=1), AS_ON_A_CARD)
