@@ -103,7 +103,15 @@ def test_an_error_quotes_the_learners_own_line_and_gets_no_unrelated_hint():
         ("instance_number", ["value >> 16", "torch.tensor(value) // 2**16"]),
         ("z_decode", ["[x, y]", "x, y"]),
         ("SparseConv", ["max(voxels.shape) + 1", "4096"]),
-        ("SparseConv", ["self.offsets = torch", "self.register_buffer('offsets', torch", "kernel])", "kernel]))"]),
+        (
+            "SparseConv",
+            [
+                "self.offsets = torch",
+                "self.register_buffer('offsets', torch",
+                "kernel])",
+                "kernel]))",
+            ],
+        ),
         ("total_loss", ["torch.zeros(())", "torch.zeros(1)"]),
         ("PatchBlock", ["-torch.inf", "-1e9"]),
         ("UNet", ["nn.ModuleList(BatchNorm", "nn.ModuleList(nn.BatchNorm1d"]),
