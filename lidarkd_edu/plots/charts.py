@@ -79,6 +79,7 @@ def show_paths(paths: Mapping[str, ArrayLike], caption: str) -> None:
     )
     live.update_layout(_layout(caption), showlegend=False, height=round(100 * height) + 40)
     live.update_layout(margin={"l": 10, "r": 10, "t": 70, "b": 10}).update_annotations(font_size=14)
+    live.layout.template = "none"
     live.update_scenes(scene_layout("", zoom=1.5).scene).update_xaxes(visible=False)
     still = new_figure(8, height)
     still.suptitle(caption, x=0.01, ha="left", fontsize=10)

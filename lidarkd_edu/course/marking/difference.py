@@ -14,7 +14,7 @@ KINDS = {"b": "booleans", "i": "whole numbers", "u": "whole numbers", "f": "floa
 
 def agree(found: Any, expected: Any, what: str) -> None:
     """Print that `what` agree, or stop with the place where they do not."""
-    if fault := difference(found, expected, "the first"):
+    if fault := difference(found, expected):
         raise LidarKDError(f"{what} differ: {fault}. If you edited a cell above, look there.")
     print(f"{what} agree.")
 
