@@ -55,6 +55,11 @@ def summed_outer(a: Tensor, b: Tensor) -> Tensor:
     return rounded(a).T @ rounded(b) if a.is_cpu else a.T @ b
 
 
+def transposed(x: Tensor) -> Tensor:
+    """`x.T.contiguous()`, for which torch has a special case that is slower than its usual copy."""
+    return x[None].mT.contiguous()[0]
+
+
 def rows_at_once(x: Tensor, width: int) -> int:
     """How many rows of this width make a chunk on x's device: a power of two."""
     most = (CPU_CHUNK if x.is_cpu else GPU_CHUNK) // width
@@ -62,9 +67,14 @@ def rows_at_once(x: Tensor, width: int) -> int:
 
 
 def rounded(x: Tensor) -> Tensor:
-    """Append rows of zeros to x (n, ...), up to one of four lengths between two powers of two."""
-    spare = -len(x) % (1 << max(len(x).bit_length() - 3, 6))
+    """Append rows of zeros to x (n, ...), up to a `round_length`."""
+    spare = round_length(x.shape[0]) - x.shape[0]
     return torch.cat([x, x.new_zeros(spare, *x.shape[1:])]) if spare else x
+
+
+def round_length(n: int) -> int:
+    """Round up to one of four lengths between two powers of two, and to a multiple of 64."""
+    return n + -n % (1 << max(n.bit_length() - 3, 6))
 
 
 def _for_one_dnn(x: Tensor) -> bool:

@@ -1,6 +1,6 @@
 """The arithmetic of a sparse convolution: out[o] = Σ_k x[table[o, k]] · weight[k]."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -16,6 +16,9 @@ WIDE, WIDE_ENOUGH = 128, 16
 costs. So it does from the second, unless a gradient in float32 needs the whole table anyway."""
 NARROW, MOST_PRODUCTS = 96, 2**24
 """Up to so many channels, and so many numbers over all taps, a CPU can hold all products."""
+
+Visit = Callable[[slice, Tensor], None]
+"""Is shown some blocks' numbers, and the features (blocks, BLOCK, C) that they have gathered."""
 
 
 def convolve(x: Tensor, weight: Tensor, table: Table) -> Tensor:
@@ -51,24 +54,52 @@ def by_pairs(x: Tensor, weight: Tensor, table: Table, out: Tensor) -> None:
                 out.index_add_(0, writes, products[: len(writes)].to(out.dtype))
 
 
-def by_blocks(x: Tensor, weight: Tensor, blocks: Blocks) -> Tensor:
-    """Like `by_pairs`, with all taps in one stack of products. Returns (n_out, C_out).
+def by_taps(x: Tensor, weight: Tensor, table: Table) -> Tensor:
+    """Like `by_pairs`, but the products are kept, and summed at once. Returns (n_out, C_out).
 
-    In bfloat16 such a stack is fast, and a narrow layer would spend longer on the calls and sums.
+    A narrow layer would spend longer on adding each tap's to the output than on making them.
     """
+    blocks = table.side_blocks
+    products = x.new_empty(len(blocks.taps), BLOCK, weight.shape[2])
+    for tap, some in blocks.spans.items():
+        neighbours = x.index_select(0, blocks.inputs[some].flatten())
+        products[some].flatten(0, 1).copy_(linear(neighbours, weight[tap].T))
+    out = _summed(products, blocks)
+    if table.centre is not None:
+        step = rows_at_once(x, sum(weight.shape[1:]))
+        for target, chunk in zip(out.split(step), x.split(step), strict=True):
+            target += linear(chunk, weight[table.centre].T)
+    return out
+
+
+def by_blocks(x: Tensor, weight: Tensor, blocks: Blocks, also: Visit | None = None) -> Tensor:
+    """Like `by_taps`, with all taps in one stack of products, which is fast only in bfloat16."""
     products = x.new_empty(len(blocks.taps), BLOCK, weight.shape[2])
     for some, neighbours in gather(x, blocks.inputs):
-        taps = weight.index_select(0, blocks.taps[some])
-        torch.bmm(neighbours.view(len(taps), BLOCK, -1), taps, out=products[some])
+        stack = neighbours.view(len(neighbours), BLOCK, -1)
+        torch.bmm(stack, weight.index_select(0, blocks.taps[some]), out=products[some])
+        if also:
+            also(some, stack)
+    return _summed(products, blocks)
+
+
+def _gradients_by_blocks(
+    x: Tensor, grad: Tensor, weight: Tensor, backwards: Blocks
+) -> tuple[Tensor, Tensor]:
+    """The gradients of x, which ends in a row of zeros, and of the weight, from the outputs'."""
+    grad_weight = weight.new_zeros(weight.shape, dtype=torch.float32)
+
+    def add_to_weight(some: slice, grads: Tensor) -> None:  # One gather of `grad` serves both.
+        read = x.index_select(0, backwards.outputs[some].flatten()).view(len(grads), BLOCK, -1)
+        grad_weight.index_add_(0, backwards.taps[some], (read.mT @ grads).float())
+
+    return by_blocks(grad, weight.mT.contiguous(), backwards, add_to_weight), grad_weight
+
+
+def _summed(products: Tensor, blocks: Blocks) -> Tensor:
+    """Add up each output's products (B, BLOCK, C). Returns (n_out, C)."""
+    products[-1, -1] = 0
     return F.embedding_bag(blocks.places, products.flatten(0, 1), mode="sum")
-
-
-def _gradient_by_blocks(x: Tensor, grad: Tensor, blocks: Blocks, out: Tensor) -> None:
-    """Add to the weight's gradient `out` what each pair links of x and of the outputs' `grad`."""
-    for some, neighbours in gather(x, blocks.inputs):
-        grads = grad.index_select(0, blocks.outputs[some].flatten())
-        a, b = (both.view(len(neighbours), BLOCK, -1) for both in (neighbours, grads))
-        out.index_add_(0, blocks.taps[some], (a.mT @ b).to(out.dtype))
 
 
 def gather(x: Tensor, index: Tensor) -> Iterator[tuple[slice, Tensor]]:
@@ -104,6 +135,8 @@ class _Convolution(torch.autograd.Function):
         ctx.save_for_backward(x, weight := weight.to(dtype))
         if ctx.in_blocks:
             return by_blocks(x, weight, table.blocks).to(out_dtype)
+        if skips and small and dtype == torch.float32:
+            return by_taps(x, weight, table).to(out_dtype)
         out = x.new_empty(table.n_out, C_out, dtype=out_dtype)
         (by_pairs if skips else by_table)(x, weight, table, out)
         return out
@@ -112,13 +145,15 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         x, weight = ctx.saved_tensors
         K, C_in, C_out = weight.shape
-        padded, sums = _with_zero_row(grad, x.dtype), torch.promote_types(grad.dtype, torch.float32)
         # Each input collects the gradients of the outputs that read it.
         if ctx.in_blocks:
-            grad_weight = grad.new_zeros(weight.shape, dtype=sums)
-            _gradient_by_blocks(x, padded, ctx.table.blocks, grad_weight)
-            grad_x = by_blocks(padded, weight.mT.contiguous(), ctx.table.blocks_backwards)
-            return grad_x, grad_weight, None, None
+            backwards = ctx.table.blocks_backwards
+            return (
+                *_gradients_by_blocks(x, grad.to(x.dtype).contiguous(), weight, backwards),
+                None,
+                None,
+            )
+        padded, sums = _with_zero_row(grad, x.dtype), torch.promote_types(grad.dtype, torch.float32)
         flat = weight.transpose(0, 1).reshape(C_in, K * C_out)
         grad_x = grad.new_empty(ctx.table.n_in, C_in)
         grad_flat = grad.new_zeros(flat.shape, dtype=sums)

@@ -2,27 +2,52 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from lidarkd_edu.sparse.dense import round_length
+
 Pairs = list[tuple[Tensor, Tensor]]
 """For each tap, the inputs and the outputs that it links. Empty neighbours are left out."""
-BLOCK = 128
+BLOCK = 256
 """Pairs. Each tap's list is filled up to a multiple of this."""
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """All pairs in B blocks, tap after tap. Filling links the rows that mean "empty"."""
+    """Pairs in B blocks, tap after tap. Filling reads row 0, and writes to the row `n_out`."""
 
     inputs: Tensor
     outputs: Tensor
     """(B, BLOCK) each."""
     taps: Tensor
     """(B,): the tap of each block."""
+    spans: dict[int, slice]
+    """The blocks of each tap."""
     places: Tensor
-    """(n_out, K): which of all B · BLOCK pairs are each output's. The last is always filling."""
+    """(n_out, taps): which of the B · BLOCK pairs are each output's. The last stands for none."""
+
+    @classmethod
+    def of(cls, pairs: dict[int, tuple[Tensor, Tensor]], n_out: int) -> "Blocks":
+        """Lay out the pairs of some taps. oneDNN compiles code for each length, so few occur."""
+        counts = [ceil(round_length(len(reads)) / BLOCK) for reads, _ in pairs.values()]
+        B = sum(counts) // 8 * 8 + 8
+        inputs, outputs = np.zeros(B * BLOCK, "i4"), np.full(B * BLOCK, n_out, "i4")
+        places = np.full((n_out, len(pairs)), B * BLOCK - 1, "i4")
+        taps, spans, start = np.zeros(B, np.int64), {}, 0
+        for tap, count, column in zip(pairs, counts, places.T, strict=True):
+            reads, writes = (both.numpy() for both in pairs[tap])
+            first, end = start * BLOCK, start * BLOCK + len(reads)
+            inputs[first:end], outputs[first:end] = reads, writes
+            column[writes] = np.arange(first, end, dtype="i4")
+            spans[tap] = slice(start, start + count)
+            taps[spans[tap]] = tap
+            start += count
+        sources, targets = (torch.from_numpy(both).view(B, BLOCK) for both in (inputs, outputs))
+        return cls(sources, targets, torch.from_numpy(taps), spans, torch.from_numpy(places))
 
 
 class Table:
@@ -51,18 +76,13 @@ class Table:
 
     @cached_property
     def blocks(self) -> Blocks:
-        counts = [len(inputs) // BLOCK + 1 for inputs, _ in self.pairs]
-        counts[-1] += -sum(counts) % 8  # Fewer distinct shapes, for which oneDNN compiles code.
-        P, start = BLOCK * sum(counts), 0
-        inputs, outputs = torch.full((P,), self.n_in), torch.full((P,), self.n_out)
-        places, place = torch.full((self.n_out, len(counts)), P - 1), torch.arange(P)
-        for column, (reads, writes), count in zip(places.T, self.pairs, counts, strict=True):
-            own = slice(start, start + len(reads))
-            inputs[own], outputs[own] = reads, writes
-            column.scatter_(0, writes, place[own])
-            start += BLOCK * count
-        taps = torch.repeat_interleave(torch.tensor(counts))
-        return Blocks(inputs.view(-1, BLOCK), outputs.view(-1, BLOCK), taps, places)
+        return Blocks.of(dict(enumerate(self.pairs)), self.n_out)
+
+    @cached_property
+    def side_blocks(self) -> Blocks:
+        """Those of all taps but the centre."""
+        sides = {tap: pair for tap, pair in enumerate(self.pairs) if tap != self.centre}
+        return Blocks.of(sides, self.n_out)
 
     @property
     def blocks_backwards(self) -> Blocks:
