@@ -1,13 +1,29 @@
 """Reductions over groups of rows.
 
-Each takes x (N, ...), the group of each row `index` (N,), and the number of groups n. It returns
-(n, ...), with 0 for an empty group.
+Each reduction takes x (N, ...), the group of each row `index` (N,), and the number of groups n.
+It returns (n, ...), with 0 for an empty group.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lidarkd_edu.sparse.backend import active_backend
+
+
+def distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the distinct int64 keys (n,) in rising order, and the group (N,) of each key (N,)."""
+    bits = len(keys).bit_length()
+    if not (keys.is_cpu and bits) or np.abs(keys.numpy()).max() >> 63 - bits:
+        return keys.unique(return_inverse=True)
+    # NumPy sorts plain numbers in half the time, so each key carries its place in its low bits.
+    packed = keys.numpy() << bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    in_order, index = packed >> bits, np.empty_like(packed)
+    groups, group = torch.from_numpy(in_order).unique_consecutive(return_inverse=True)
+    index[packed & (1 << bits) - 1] = group.numpy()
+    return groups, torch.from_numpy(index)
 
 
 def segment_sum(x: Tensor, index: Tensor, n: int) -> Tensor:
