@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lidarkd_edu.sparse.segments import distinct
 from lidarkd_edu.sparse.tables import SymmetricTable, Table
 
 Triple = tuple[int, int, int]
@@ -36,7 +37,7 @@ class Voxels:
         cls, cells: Tensor, scan: Tensor, shape: Triple, stride: Triple = (1, 1, 1)
     ) -> tuple["Voxels", Tensor]:
         """Return the distinct voxels among `cells` (N, 3), and the voxel of each cell (N,)."""
-        keys, index = _pack(cells, scan, shape).unique(return_inverse=True)
+        keys, index = distinct(_pack(cells, scan, shape))
         return cls(keys, shape, stride), index
 
     def __len__(self) -> int:
