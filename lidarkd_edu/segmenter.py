@@ -19,6 +19,7 @@ from lidarkd_edu.data.formats.points import check_count, from_columns, from_reco
 from lidarkd_edu.data.preparation import prepare_scan
 from lidarkd_edu.data.sweep import check_sweep
 from lidarkd_edu.runtime import Runtime, choose_device
+from lidarkd_edu.sparse.dense import transposed
 from lidarkd_edu.student import MakeTrunk, Student
 from lidarkd_edu.support.choices import Engine, Precision, Segments
 from lidarkd_edu.support.errors import LidarKDError
@@ -132,8 +133,9 @@ class Segmenter:
     def _decide(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Prepared points (N, 4) -> class indices (N,), and their probabilities (N,)."""
         logits, voxel = self.student(Batch.of_points(points))
-        confidence = logits.float().softmax(1).amax(1)
-        return _best(logits).index_select(0, voxel), confidence.index_select(0, voxel)
+        scores = transposed(logits.float())  # A CPU is slow along many short rows.
+        confidence = scores.softmax(0).amax(0)
+        return _best(scores).index_select(0, voxel), confidence.index_select(0, voxel)
 
     def _vote(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Like `_decide`. Each copy falls differently into the voxels, and errs differently."""
@@ -145,13 +147,13 @@ class Segmenter:
             logits, voxel = self.student(Batch.of_points(torch.stack([*turned, z, intensity]).T))
             # Softmax alone would hide a logit of -inf. Times 0, that is NaN.
             P += logits.float().softmax(1).add_(logits * 0).index_select(0, voxel)
-        return _best(P), P.amax(1) / self.votes
+        return _best(P.T), P.amax(1) / self.votes
 
 
 def _best(scores: Tensor) -> Tensor:
-    """Scores (N, K) -> the best class (N,), or NOT_FINITE if any score in its row is not finite."""
-    finite = scores.sum(1, dtype=torch.float32).abs() < torch.inf
-    return scores.max(1).indices.where(finite, NOT_FINITE)
+    """Scores (K, N) -> the best class (N,), or NOT_FINITE if any of its scores is not finite."""
+    finite = scores.sum(0).abs() < torch.inf
+    return scores.max(0).indices.where(finite, NOT_FINITE)
 
 
 def _as_scan(points: np.ndarray | Tensor) -> Tensor:

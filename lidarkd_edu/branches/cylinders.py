@@ -52,7 +52,8 @@ class PointNetwork(nn.Module):
         super().__init__()
         layers: list[nn.Module] = [BatchNorm(9)]
         for in_width, out_width in [(9, 64), (64, 128), (128, 256)]:
-            layers += [Linear(in_width, out_width), BatchNorm(out_width), nn.ReLU(inplace=True)]
+            norm = BatchNorm(out_width, inplace=True)
+            layers += [Linear(in_width, out_width), norm, nn.ReLU(inplace=True)]
         self.mlp = nn.Sequential(*layers, Linear(256, 256))
         self.compress = nn.Sequential(Linear(256, self.width), nn.ReLU())
 

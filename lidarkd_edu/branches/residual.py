@@ -18,19 +18,22 @@ class ResidualBlocks(nn.Module):
     def __init__(self, width: int, depth: int) -> None:
         super().__init__()
         self.convs = nn.ModuleList(SubmanifoldConv(width, width, k) for k in [A, B] * depth)
-        self.norms = nn.ModuleList(BatchNorm(width) for _ in self.convs)
+        self.norms = nn.ModuleList(BatchNorm(width, inplace=True) for _ in self.convs)
 
     def forward(self, x: Tensor, voxels: Voxels) -> Tensor:
         """(V, C) -> (V, C)."""
         for conv, norm in zip(self.convs, self.norms, strict=True):
-            x = x + norm(conv(x, voxels)).relu_()
+            change = norm(conv(x, voxels)).relu_()
+            x = x + change if change.requires_grad else change.add_(x)  # ReLU's gradient reads it.
         return x
 
 
 def project(in_width: int, out_width: int) -> nn.Sequential:
     """Change the width of each voxel's features."""
     return nn.Sequential(
-        Linear(in_width, out_width, bias=False), BatchNorm(out_width), nn.ReLU(inplace=True)
+        Linear(in_width, out_width, bias=False),
+        BatchNorm(out_width, inplace=True),
+        nn.ReLU(inplace=True),
     )
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from lidarkd_edu.branches.cylinders import Partition
+from lidarkd_edu.sparse.dense import transposed
 from lidarkd_edu.sparse.norm import BatchNorm
 from lidarkd_edu.sparse.voxels import Triple, Voxels
 
@@ -69,7 +70,7 @@ class CellStatistics(nn.Module):
     def __init__(self, sensor_height: float) -> None:
         super().__init__()
         self.sensor_height = sensor_height
-        self.norm = BatchNorm(self.width)
+        self.norm = BatchNorm(self.width, inplace=True)
 
     def forward(self, points: Tensor, part: Partition) -> Tensor:
         """Points (N, 4) -> voxel features (V, 66)."""
@@ -89,7 +90,7 @@ class CellStatistics(nn.Module):
             # Height over the cell's mean, in steps of 5 cm, is squashed to ±1 for the same reason.
             rise = (z - around.mean[2].index_select(0, index)).mul_(20)
             features += [_at(around.describe(), index), gaps, (rise / (1 + rise.abs()))[None]]
-        return self.norm(torch.cat(features).T.contiguous())
+        return self.norm(transposed(torch.cat(features)))
 
 
 def _contexts(own: Summary, voxels: Voxels) -> Iterator[tuple[Summary, Tensor]]:

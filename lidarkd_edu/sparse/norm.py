@@ -1,5 +1,7 @@
 """Normalisation and activation for lists of points or voxels, whose length always varies."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,9 +13,17 @@ class BatchNorm(nn.BatchNorm1d):
     is_synced = False
     """Whether each forward pass is a message to other processes."""
 
+    def __init__(self, width: int, *, inplace: bool = False, **options: Any) -> None:
+        """With `inplace`, inference may overwrite the input, which is still in the CPU's cache."""
+        super().__init__(width, **options)
+        self.inplace = inplace
+
     def forward(self, x: Tensor) -> Tensor:
         learns, momentum = self.training and x.shape[0] > 1, self.momentum or 0.0
-        statistics = self.running_mean, self.running_var
+        statistics: tuple[Any, Any] = self.running_mean, self.running_var
+        if self.inplace and x.is_cpu and not (learns or torch.is_grad_enabled()):
+            scale = self.weight * (statistics[1] + self.eps).rsqrt()
+            return torch.addcmul(self.bias - statistics[0] * scale, x, scale, out=x)
         return F.batch_norm(x, *statistics, self.weight, self.bias, learns, momentum, self.eps)
 
 
