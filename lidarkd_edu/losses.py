@@ -45,9 +45,13 @@ def cross_entropy(logits: Tensor, labels: Tensor, class_weights: Tensor | None =
 def lovasz(logits: Tensor, labels: Tensor) -> Tensor:
     """Lovász-softmax, a smooth 1 - IoU, averaged over the classes that `labels` (N,) holds."""
     classes = torch.arange(logits.shape[1], device=logits.device)
-    g = (labels == classes[:, None]).float()  # (K, N)
+    g, p = labels == classes[:, None], logits.float().T.softmax(0)  # (K, N) each.
+    if labels.is_cpu:  # Skip the absent classes. A GPU would have to stop and say which they are.
+        present = classes[g.any(1)]
+        g, p = g[present], p.index_select(0, present)
+    g = g.float()
     # An unlabeled point gets no error, so it sorts last and adds nothing.
-    e = (g - logits.float().softmax(1).T).abs() * (labels >= 0)
+    e = (g - p).abs() * (labels >= 0)
     with torch.no_grad():  # The order is held fixed, so that the loss is linear in e.
         order = _falling_order(e)  # e.argsort(dim=1, descending=True), only faster.
         g = g.gather(1, order)
