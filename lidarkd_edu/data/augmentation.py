@@ -19,8 +19,8 @@ def sector(sample: Sample, span: float, rng: Generator) -> Sample:
     if span >= FULL_TURN:
         return sample
     # In a partly labelled scan, most other sectors would have nothing to learn from.
-    known = sample.labels >= 0
-    centre = float(rng.choice(sample.azimuth[known] if known.any() else sample.azimuth))
+    known = sample.labelled_azimuth
+    centre = float(rng.choice(known if len(known) else sample.azimuth))
     return sample.where(np.abs(wrap(sample.azimuth - centre)) <= span / 2).turned(-centre)
 
 

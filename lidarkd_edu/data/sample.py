@@ -51,6 +51,11 @@ class Sample:
         return np.arctan2(self.points[:, 1], self.points[:, 0])
 
     @cached_property
+    def labelled_azimuth(self) -> np.ndarray:
+        """(M,): φ of the points that have a label."""
+        return self.azimuth[self.labels >= 0]
+
+    @cached_property
     def rho(self) -> np.ndarray:
         """(N,): the distance from the sensor along the ground."""
         return np.sqrt(self.points[:, 0] ** 2 + self.points[:, 1] ** 2)
