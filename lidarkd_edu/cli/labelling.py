@@ -197,6 +197,8 @@ def show(
     engine: EngineOption = "auto",
 ) -> None:
     """Draw a scan's truth, prediction, errors and confidence, or play many, in an offline page."""
+    from concurrent.futures import ThreadPoolExecutor
+
     from lidarkd_edu.cli.inputs import is_recording
     from lidarkd_edu.cli.showing import draw_scan, play_folder, play_recording
     from lidarkd_edu.plots.scene import write_page
@@ -218,9 +220,14 @@ def show(
     if scenes:
         title, names = f"{out.stem}: {source.absolute().name}", list(scenes)
         middle = names[len(names) // 2]
-        with outputs.writing(preview) as still, outputs.writing(out) as page:
-            write_page(page, scenes, title)
+        with (
+            outputs.writing(preview) as still,
+            outputs.writing(out) as page,
+            ThreadPoolExecutor(1) as beside,  # NumPy and Pillow let another thread run.
+        ):
+            written = beside.submit(write_page, page, scenes, title)
             write_picture(still, scenes[middle], title + f", {middle}" * (len(names) > 1))
+            written.result()
         print(f"Open {out} in a browser.")
     if faults:
         raise LidarKDError("\n".join(faults))
