@@ -20,7 +20,8 @@ SIDE, CELLS = 6, 200
 def fault(backend: Backend, device: torch.device, training: bool) -> str | None:
     """Say how `backend` on `device` differs from plain torch there, or return None."""
     tolerance = 5e-3 if backend.dtype == torch.float32 else 5e-2
-    for widths in pairwise(WIDTHS):
+    # Plain torch takes no new path past 128 channels, and wider trials would take a CPU seconds.
+    for widths in pairwise(w for w in WIDTHS if w <= 128 or backend.engine != "torch"):
         with torch.inference_mode(False), torch.set_grad_enabled(training):
             convolve = _trial(*widths, device, training)
             expected = convolve(Backend())
