@@ -20,20 +20,29 @@ def check(
     engine: EngineOption = "auto",
 ) -> None:
     """Check the installation and, if given, the dataset. Gaps are listed; damage is an error."""
+    from concurrent.futures import ThreadPoolExecutor
+
     from lidarkd_edu.cli.installation import examine
     from lidarkd_edu.config import load_config
     from lidarkd_edu.data.audit import audit
     from lidarkd_edu.runtime import choose_device
     from lidarkd_edu.support.terminal import counted
 
-    faults = []
-    for finding in examine(choose_device(device), engine):
-        if finding.is_fault:
-            faults.append(finding.text)
-        else:
-            print(finding.text, flush=True)
-    if data:
-        result = audit(data, load_config(file=config).classes)
+    def faults_of_installation() -> list[str]:
+        faults = []
+        for finding in findings:
+            if finding.is_fault:
+                faults.append(finding.text)
+            else:
+                print(finding.text, flush=True)
+        return faults
+
+    findings = examine(choose_device(device), engine)
+    with ThreadPoolExecutor(1) as beside:  # The examination mostly waits for another process.
+        examined = beside.submit(faults_of_installation)
+        result = audit(data, load_config(file=config).classes) if data else None
+    faults = examined.result()
+    if result:
         for line in result.missing:
             print(line)
         for split, (found, official) in result.scans.items():
@@ -53,7 +62,7 @@ def check(
         raise LidarKDError(
             "\n".join([f"The check found {counted(len(faults), 'fault')}.", *faults])
         )
-    incomplete = data and result.missing
+    incomplete = result and result.missing
     print(
         "No fault found."
         + " The dataset is incomplete, which only `submit` minds." * bool(incomplete)
