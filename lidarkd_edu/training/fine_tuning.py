@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from lidarkd_edu.batch import Batch
 from lidarkd_edu.data.sample import Sample, collate
-from lidarkd_edu.few_labels.head import SUPPLE, logistic_regression
 from lidarkd_edu.student import Student
 from lidarkd_edu.training.optimizer import float_state
 
@@ -52,6 +51,8 @@ def fit_new_classes(student: Student, samples: Iterable[Sample], new: Tensor) ->
 
     A random head would send random gradients through the trunk, and undo what that has learnt.
     """
+    from lidarkd_edu.few_labels.head import SUPPLE, logistic_regression  # It loads scipy.
+
     head, examples, was_training = student.head, [], student.training
     assert head.bias is not None
     student.eval()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -22,7 +22,9 @@ from lidarkd_edu.training.identity import history
 from lidarkd_edu.training.loader import Loader
 from lidarkd_edu.training.stopping import SkipLimit, deferred_signals, exit_on_signal
 from lidarkd_edu.training.trainer import Trainer, class_weights
-from lidarkd_edu.training.tutoring import Tutor
+
+if TYPE_CHECKING:
+    from lidarkd_edu.training.tutoring import Tutor
 
 ADVICE_AT = 0.4
 """So far into a run with a tutor, the student knows enough to help with the answers."""
@@ -42,7 +44,7 @@ class Loop:
         held_out: list[Frame],
         folder: RunFolder | None,
         quiet: bool,
-        tutor: Tutor | None = None,
+        tutor: "Tutor | None" = None,
     ) -> None:
         self.trainer, self.config, self.group = trainer, trainer.config, trainer.group
         self.batches, self.held_out, self.folder, self.quiet = batches, held_out, folder, quiet
@@ -95,7 +97,7 @@ class Loop:
     def _loader(self) -> "closing[Loader]":
         return closing(Loader(self.batches, self.group, self.trainer.steps))
 
-    def _take_answers(self, tutor: Tutor) -> float:
+    def _take_answers(self, tutor: "Tutor") -> float:
         """Train on the tutor's answers from now on. Returns the seconds that they took."""
         trainer, started = self.trainer, perf_counter()
         taught = tutor.samples(trainer.adviser, trainer.backend)

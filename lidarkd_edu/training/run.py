@@ -31,7 +31,6 @@ from lidarkd_edu.training.loop import Loop
 from lidarkd_edu.training.parts import Parts
 from lidarkd_edu.training.scans import Scans
 from lidarkd_edu.training.setup import new_trainer, settle, starting_point
-from lidarkd_edu.training.tutoring import Tutor
 
 
 @dataclass(frozen=True)
@@ -138,6 +137,8 @@ def run_training(
             say(note, quiet)
         tutor = None
         if config.uses_tutor:
+            from lidarkd_edu.training.tutoring import Tutor  # It loads scipy, which is slow.
+
             tutor = Tutor(config, scans, runtime, group, parts.encoder, quiet)
         own_folder = folder if group.is_main else None
         (loop := Loop(trainer, batches, scans.held_out, own_folder, quiet, tutor)).run()
