@@ -125,9 +125,9 @@ def ablate(
         def scans_of(sequences: tuple[int, ...] | None, classes: Classes, seed: int) -> Scans:
             """Every arm gets the same clicks, since those are drawn by the seed alone."""
             if not clicks:
-                return found(sequences)
+                return found(sequences).counted(classes)
             folder = Path(held.enter_context(TemporaryDirectory()))
-            return found(sequences).clicked(classes, clicks, seed, folder)
+            return found(sequences).clicked(classes, clicks, seed, folder).counted(classes)
 
         waiting: list[tuple[int, str, Config, Scans]] = []
         seconds_of: dict[str, float] = {}  # One run of each arm.
@@ -136,7 +136,7 @@ def ablate(
             asked = change_config(config, arm.file, **arm.changes)
             asked = change_config(asked, train=length | shared | {"seed": seed})
             own, start = starting_point(asked, None, arm.trunk)
-            its_scans = scans_of(own.train.sequences, own.classes, seed)
+            its_scans = scans_of(own.train.sequences, own.classes, seed if clicks else 0)
             own, its_scans = settle(own, its_scans, arm, None, quiet=True)
             folders[name][seed].require_same(identify(own, its_scans, group.size, arm))
             # A finished run that was scored on other scans is only scored again.

@@ -46,6 +46,8 @@ class Scans:
     barred: int
     """How many scans of those folders belong to a held-out sequence."""
     census: Census = field(default_factory=lambda: Census({}, {}))
+    passed: set[tuple[Classes, bool, bool]] = field(default_factory=set, init=False, compare=False)
+    """The checks that these scans have passed. The runs of an ablation ask for the same ones."""
 
     @classmethod
     def find(cls, data: Path | str | None, config: TrainConfig) -> "Scans":
@@ -97,6 +99,8 @@ class Scans:
 
     def checked(self, classes: Classes, camera: bool, unlabelled: bool = False) -> "Scans":
         """Try some files. A fault that many share should not wait for the run's end."""
+        if (classes, camera, unlabelled) in self.passed:
+            return self
         for frame in spread(self.held_out, 8):
             read_indices(frame.labels, frame.scan, classes, len(read_scan(frame.scan)))
             if camera and frame.image.exists():
@@ -104,6 +108,7 @@ class Scans:
         with_camera = (self.train + self.held_out + self.unlabelled * unlabelled) * camera
         if fault := next(camera_faults(with_camera, IMAGES_CHECKED), None):
             raise LidarKDError(fault)
+        self.passed.add((classes, camera, unlabelled))
         return self
 
     def notes(self, config: Config) -> list[str]:

@@ -24,7 +24,8 @@ def settle(
     config: Config, scans: Scans, parts: Parts, checkpoint: Checkpoint | None, quiet: bool
 ) -> tuple[Config, Scans]:
     """Count the labels, choose the teachers if the config leaves that open, and try their files."""
-    scans = scans.counted(config.classes, quiet)
+    if not scans.census.counts:  # An ablation counts once for all its runs.
+        scans = scans.counted(config.classes, quiet)
     if config.teachers == "auto":
         if checkpoint:
             teachers = checkpoint.identity()["config"]["teachers"]
