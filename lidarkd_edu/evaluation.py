@@ -12,7 +12,7 @@ import torch
 from lidarkd_edu.classes import SEMANTIC_KITTI, Classes
 from lidarkd_edu.data.classes import to_indices
 from lidarkd_edu.data.sample import Sample
-from lidarkd_edu.data.scan_files import read_indices, read_scan
+from lidarkd_edu.data.scan_files import read_indices, read_points
 from lidarkd_edu.data.tree import Frame, sequence_numbers, sequences_folder
 from lidarkd_edu.metrics import Scores, score
 from lidarkd_edu.segmenter import Segmenter
@@ -49,11 +49,11 @@ def score_model(
     """
 
     def answer(frame: Frame) -> Answer:
-        points = read_scan(frame.scan)
+        points = read_points(frame.scan)  # The segmenter refuses a cloud that is no sweep.
         truth, unmapped = read_indices(frame.labels, frame.scan, segmenter.classes, len(points))
         if yaw:
             points = Sample.without_camera(points, truth).turned(yaw).points
-        return Answer(truth, segmenter(points).indices, points, unmapped)
+        return Answer(truth, segmenter(points, frame.scan).indices, points, unmapped)
 
     own = frames[group.rank :: group.size] if group else frames
     quiet = quiet or bool(group and not group.is_main)

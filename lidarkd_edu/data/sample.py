@@ -13,7 +13,8 @@ from lidarkd_edu.config import Config
 from lidarkd_edu.data.calibration import project, read_projection
 from lidarkd_edu.data.classes import UNLABELED
 from lidarkd_edu.data.preparation import prepare_scan
-from lidarkd_edu.data.scan_files import read_image, read_indices, read_scan
+from lidarkd_edu.data.scan_files import read_image, read_indices, read_points
+from lidarkd_edu.data.sweep import check_sweep
 from lidarkd_edu.data.tree import Frame
 from lidarkd_edu.support.errors import LidarKDError
 
@@ -100,9 +101,9 @@ def read_sample(
     frame: Frame, config: Config, camera: bool, every_point: bool = False, labelled: bool = True
 ) -> Sample:
     """Read and prepare a frame. With `camera`, pair it with its image if it has one."""
-    raw = read_scan(frame.scan)
+    lie = check_sweep(raw := read_points(frame.scan), frame.scan)
     prepared = prepare_scan(
-        torch.from_numpy(raw), config.preparation, config.student.grid, every_point=every_point
+        torch.from_numpy(raw), config.preparation, config.student.grid, lie, every_point
     )
     points, source = prepared.points.contiguous().numpy(), prepared.source.numpy()
     if not len(points):
