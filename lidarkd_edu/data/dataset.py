@@ -1,6 +1,7 @@
 """The stream of training batches."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -56,10 +57,10 @@ class TrainingBatches(Dataset[Batch]):
         survey = spread(frames, config.augmentation.survey_scans)
         self.frequency, unmapped = class_frequency(survey, config.classes)
         self.notes = [describe_unmapped(unmapped)] if unmapped else []
-        self.simulated = [
-            _simulated(number, config.preparation, config.augmentation.other_sensors)
-            for number in range(config.augmentation.simulated_scans * config.uses_simulator)
-        ]
+        wanted = range(config.augmentation.simulated_scans * config.uses_simulator)
+        settings = config.preparation, config.augmentation.other_sensors
+        with ThreadPoolExecutor(2) as pool:  # NumPy casts the rays, and uses only one core.
+            self.simulated = list(pool.map(lambda number: _simulated(number, *settings), wanted))
         self.bank = self._collect_objects()
 
     def teach(self, taught: dict[Frame, Sample], is_whole: Callable[[Frame], bool]) -> None:
