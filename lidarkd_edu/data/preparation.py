@@ -12,7 +12,6 @@ from lidarkd_edu.data.ground import fit_ground, ghosts, own_vehicle
 from lidarkd_edu.data.planes import levelling, normal_of
 from lidarkd_edu.data.survey import Survey, survey
 from lidarkd_edu.data.thinning import representatives
-from lidarkd_edu.sparse.dense import transposed
 
 REACH = 80.0
 """Metres. KITTI's sensor sees no further, so a student knows nothing of what lies beyond."""
@@ -72,7 +71,7 @@ def prepare_scan(
     all that have a return are kept, for a reader who compares them with the file's.
     """
     lie = lie or survey(points.detach().float().cpu().numpy())
-    columns = transposed(points.float())
+    columns = torch.stack(points.float().unbind(1))  # A CPU is slower at `.T.contiguous()`.
     size = columns[:3].abs().sum(0)
     xyz = _moved(columns[:3], lie.up, lie.sensor) if lie.moves else columns[:3]
     xyz = xyz.where((size > 0) & (size < NOWHERE), NOWHERE)  # NaN fails both.

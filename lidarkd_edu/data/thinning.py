@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-from lidarkd_edu.sparse.segments import distinct
-
 CELL = (0.006, 0.003, 0.1)
 """The size of a cell: radians of elevation and of azimuth, as between KITTI's points, and a share
 of the range, so that a post and the wall behind it stay apart."""
@@ -26,7 +24,7 @@ def representatives(xyz: Tensor, rho: Tensor, ignored: Tensor) -> Tensor:
     scaled = torch.stack([*angles, torch.hypot(rho, z).clamp_(min=1e-3).log_() / CELL[2]])
     fixed = scaled.mul_(2**BITS).floor_().int()  # The cell, then BITS bits of the place in it.
     cell, place = _packed(fixed >> BITS), _packed(fixed & 2**BITS - 1)
-    cells, cell = distinct(cell.masked_fill_(ignored, 8**BITS))
+    cells, cell = cell.masked_fill_(ignored, 2**62).unique(return_inverse=True)
     rank = torch.arange(len(x), device=x.device).add_(place, alpha=2**INDEX_BITS)
     best = torch.empty_like(cells).scatter_reduce_(0, cell, rank, "amin", include_self=False)
     return best.bitwise_and_(2**INDEX_BITS - 1).index_select(0, cell)
