@@ -54,12 +54,19 @@ def ring_contrast(xyz: np.ndarray, sector: float = SECTOR) -> float:
     elevation = np.arctan2(z, np.sqrt(x * x + y * y))
     telling = (np.abs(elevation) > TELLING[0]) & (np.abs(elevation) < TELLING[1])
     key = np.sort((4 * part + elevation)[telling])
-    itself = np.arange(1, len(key) + 1)
-    widths = (RING, 8 * RING, 128 * RING)
-    close, around, beyond = (np.searchsorted(key, key + width) - itself for width in widths)
+    close, around, beyond = (_ahead(key, width) for width in (RING, 8 * RING, 128 * RING))
     # A small patch, seen from the side, is a thin band too. A ring has others beyond it.
     share = np.where(beyond > 1.5 * around, close / np.maximum(around, 1), 1 / 8)
     return 8 * float(share[around > 0].sum() / max(np.count_nonzero(around), len(xyz) / 8, 1))
+
+
+def _ahead(key: np.ndarray, width: float) -> np.ndarray:
+    """How many (N,) of the sorted keys (N,) come after each, within `width`."""
+    if not len(key):
+        return key
+    # Unlike `searchsorted`, `interp` looks for each value where it found the last.
+    place = np.arange(len(key), dtype=float)
+    return np.ceil(np.interp(key + width, key, place, right=len(key))) - place - 1
 
 
 def evenness(xyz: np.ndarray) -> float:
