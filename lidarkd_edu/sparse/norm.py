@@ -13,9 +13,9 @@ class BatchNorm(nn.BatchNorm1d):
     is_synced = False
     """Whether each forward pass is a message to other processes."""
 
-    def __init__(self, width: int, *, inplace: bool = False, **options: Any) -> None:
+    def __init__(self, *args: Any, inplace: bool = False, **options: Any) -> None:
         """With `inplace`, inference may overwrite the input, which is still in the CPU's cache."""
-        super().__init__(width, **options)
+        super().__init__(*args, **options)
         self.inplace = inplace
 
     def forward(self, x: Tensor) -> Tensor:
