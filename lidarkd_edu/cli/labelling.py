@@ -225,9 +225,10 @@ def show(
             outputs.writing(out) as page,
             ThreadPoolExecutor(1) as beside,  # NumPy and Pillow let another thread run.
         ):
-            written = beside.submit(write_page, page, scenes, title)
-            write_picture(still, scenes[middle], title + f", {middle}" * (len(names) > 1))
-            written.result()
+            caption = title + f", {middle}" * (len(names) > 1)
+            painted = beside.submit(write_picture, still, scenes[middle], caption)
+            write_page(page, scenes, title)
+            painted.result()
         print(f"Open {out} in a browser.")
     if faults:
         raise LidarKDError("\n".join(faults))
