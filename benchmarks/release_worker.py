@@ -3,11 +3,13 @@
 Each line of its input asks for one round of a work, and is answered with the seconds of one call.
 """
 
+import subprocess
 import sys
 import time
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -53,12 +55,20 @@ def laptop(data: Path) -> Work:
     return lambda n: trainer.step(batches[n], 0.5)
 
 
+def show(data: Path) -> Work:
+    scan, scratch = find_frames(data.resolve(), [8])[0].scan, TemporaryDirectory()
+    command = [sys.executable, "-m", "lidarkd_edu", "show", str(scan), "--out", "page.html"]
+    # In an empty folder, since Python would take a package that it finds where it starts.
+    return lambda _: subprocess.run(command, cwd=scratch.name, check=True, capture_output=True)
+
+
 if __name__ == "__main__":
     name, data = sys.argv[1:]
     torch.manual_seed(0)
     work, numbers = globals()[name](Path(data)), count()
     # On one thread, the process's own clock leaves out the time that others had the core.
-    clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
+    alone = torch.get_num_threads() == 1 and name != "show"  # That runs in a child.
+    clock = time.process_time if alone else time.perf_counter
     for calls in map(int, sys.stdin):
         start = clock()
         for _ in range(calls):

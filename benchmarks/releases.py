@@ -19,6 +19,7 @@ WORKS = {
     "shipped": ("the shipped student, points to labels", 9, 7),
     "laptop": ("a `laptop` step of the student alone, with its batch", 10, 7),
     "paper": ("the `paper` student in float32, points to labels", 1, 3),
+    "show": ("`lidarkd show` on one scan with its photograph", 1, 5),
 }
 """For each work of `release_worker`: its title, the calls in a round, and the rounds."""
 
@@ -52,7 +53,7 @@ def main(
         raise typer.BadParameter(f"{earlier} has no folder lidarkd_edu.")
     rows = []
     for work in (work for work in WORKS if re.search(only, work)):
-        before, now = race(work, data, [earlier, HERE.parent])
+        before, now = race(work, data, [earlier.resolve(), HERE.parent])
         rows.append((WORKS[work][0], duration(before), duration(now), f"{before / now:.2f}x"))
     print(markdown_table(["work", "earlier", "now", "faster"], rows))
 
