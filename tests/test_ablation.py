@@ -1,10 +1,12 @@
 import json
+from unittest.mock import patch
 
 import pytest
 
 from lidarkd_edu import Arm, LidarKDError, ablate, load_config
 from lidarkd_edu.config import change_config
-from lidarkd_edu.training import comparison
+from lidarkd_edu.data.census import Census
+from lidarkd_edu.training import comparison, scans
 from lidarkd_edu.training.ablation import ARMS
 from lidarkd_edu.training.folder import RunFolder
 from tests.helpers import read_log, short
@@ -32,6 +34,16 @@ def test_chosen_arms_run_once_and_are_then_reused(lidarkd, sample, tmp_path):
     assert (out / "results.png").stat().st_size > 5000
     assert "train.steps was 2" in lidarkd(*command[:-1], 3, "--arms", "alone", fails=True)
     assert "no arm 'alnoe'" in lidarkd(*command, "--arms", "alnoe", fails=True)
+
+
+def test_the_runs_share_one_count_of_labels_and_one_check(sample, tmp_path):
+    arms = dict.fromkeys("ab", ARMS["alone"])
+    with (
+        patch.object(Census, "take", wraps=Census.take) as count,
+        patch.object(scans, "camera_faults", wraps=scans.camera_faults) as check,
+    ):
+        ablate(short(1), sample, tmp_path, arms, 2, quiet=True)
+    assert count.call_count == check.call_count == 1
 
 
 def test_runs_on_changed_data_are_not_reused_as_they_are(tree, tmp_path):

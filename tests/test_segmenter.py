@@ -115,6 +115,11 @@ def test_segmenting_imports_nothing_heavy():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_training_imports_scipy_only_for_a_teacher():
+    script = "import sys; from lidarkd_edu import train; assert 'scipy' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 @pytest.mark.parametrize("votes", [1, 2])
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_scores_that_are_not_finite_never_become_labels(points, votes, value):

@@ -7,16 +7,21 @@ from lidarkd_edu.sparse import products, segments
 from lidarkd_edu.sparse.backend import Backend
 from lidarkd_edu.sparse.conv import InverseConv, StridedConv, SubmanifoldConv
 from lidarkd_edu.sparse.dense import Linear
+from lidarkd_edu.sparse.norm import BatchNorm
 from lidarkd_edu.sparse.voxels import Voxels
 
 SHAPE = (6, 7, 8)  # Odd and even sides, and one that fills its bits.
 KERNELS = [(3, 3, 3), (1, 3, 3), (3, 1, 3), (3, 1, 1), (1, 3, 1), (1, 1, 3), (5, 5, 5), (1, 1, 1)]
 
 
-@pytest.fixture(params=["by table", "by pairs"], autouse=True)
-def both_ways(request, monkeypatch):
+@pytest.fixture(params=["by table", "by pairs", "by taps"], autouse=True)
+def each_way(request, monkeypatch):
     for name in ("WIDE", "WIDE_ENOUGH"):
-        monkeypatch.setattr(products, name, 1 if request.param == "by pairs" else 10**6)
+        monkeypatch.setattr(products, name, 10**6 if request.param == "by table" else 1)
+    if request.param == "by pairs":
+        monkeypatch.setattr(products, "MOST_PRODUCTS", 0)
+    monkeypatch.setattr("lidarkd_edu.sparse.tables.BLOCK", 16)  # So that a tap takes several.
+    monkeypatch.setattr(products, "BLOCK", 16)
     monkeypatch.setattr("lidarkd_edu.sparse.dense.CPU_CHUNK", 100)
 
 
@@ -134,6 +139,26 @@ def test_a_coarse_voxel_contains_its_fine_ones(voxels, coarsen):
     rows = coarse.containing(voxels)
     assert torch.equal(coarse.cells[rows], voxels.cells // torch.tensor([4, 4, 2]))
     assert torch.equal(coarse.scan[rows], voxels.scan)
+
+
+@pytest.mark.parametrize("n", [0, 1, 255, 256])
+@pytest.mark.parametrize("largest", [9, 2**54, 2**55, 2**62])  # Some leave no room for a place.
+def test_distinct_equals_unique(n, largest):
+    keys = torch.tensor([-largest, -1, 0, 3, largest - 1, largest])[torch.randint(6, (n,))]
+    assert_close(segments.distinct(keys), keys.unique(return_inverse=True), atol=0, rtol=0)
+
+
+def test_a_norm_overwrites_its_input_only_in_inference():
+    ours, torchs = BatchNorm(3, inplace=True), torch.nn.BatchNorm1d(3)
+    for value in (torchs.weight, torchs.bias, torchs.running_mean, torchs.running_var):
+        value.data.uniform_(0.5, 2)
+    ours.load_state_dict(torchs.state_dict())
+    for training, gradient in [(True, True), (True, False), (False, True), (False, False)]:
+        x = torch.randn(20, 3)
+        with torch.set_grad_enabled(gradient):
+            expected, out = torchs.train(training)(x), ours.train(training)(x)
+        assert_close(out, expected)
+        assert (out is x) == (not training and not gradient)
 
 
 def test_segment_operations_equal_a_loop():
