@@ -183,3 +183,14 @@ def test_a_run_that_fails_at_once_can_be_tried_again(sample, tmp_path):
         train(short(), sample, tmp_path, distill=lambda *_: 1 / 0, quiet=True)
     assert not (tmp_path / "student.safetensors").exists()
     assert train(short(), sample, tmp_path, quiet=True).steps == 2
+
+
+def test_muon_moves_matrices_together_as_it_would_move_each_alone():
+    weights = [torch.zeros(shape) for shape in [(9, 4, 4), (4, 6), (5, 4), (4, 4), (3, 7)]]
+    for weight in weights:
+        weight.grad = torch.randn_like(weight)
+    Muon(weights, lr=1.0, weight_decay=0.0).step()
+    for weight in weights:
+        G = weight.grad.flatten(0, -2)
+        alone = -0.2 * max(G.shape) ** 0.5 * orthogonalise(G[None])
+        torch.testing.assert_close(weight, alone.view_as(weight), atol=2e-3, rtol=0)

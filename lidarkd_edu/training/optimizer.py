@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 from torch.optim import AdamW, Optimizer
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
@@ -48,18 +49,22 @@ class Muon(Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            # Matrices of one shape are orthogonalised together, which spares a GPU many launches.
-            by_shape = defaultdict(list)
+            # Matrices with the same short side are orthogonalised together, which spares many
+            # small products. The rows of zeros that even out their long sides change nothing.
+            by_width = defaultdict(list)
             for weight in group["params"]:
                 if weight.grad is not None:
-                    by_shape[weight.shape].append(weight)
-            for weights in by_shape.values():
-                directions = [self._direction(weight, group["momentum"]) for weight in weights]
-                updates = orthogonalise(torch.stack(directions).flatten(1, -2))
-                size = 0.2 * max(updates.shape[1:]) ** 0.5  # As large as a typical step of AdamW.
-                for weight, update in zip(weights, updates, strict=True):
+                    G = self._direction(weight, group["momentum"]).flatten(0, -2)
+                    by_width[min(G.shape)].append((weight, G))
+            for pairs in by_width.values():
+                stack = pad_sequence(
+                    [G if _is_tall(G) else G.T for _, G in pairs], batch_first=True
+                )
+                for (weight, G), padded in zip(pairs, orthogonalise(stack), strict=True):
+                    update = padded[: len(G)] if _is_tall(G) else padded[: G.shape[1]].T
+                    size = 0.2 * max(G.shape) ** 0.5  # As large as a typical step of AdamW.
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
-                    weight.add_(update.view_as(weight), alpha=-group["lr"] * size)
+                    weight.add_(update.reshape(weight.shape), alpha=-group["lr"] * size)
 
     def _direction(self, weight: Any, momentum: float) -> Tensor:
         """Nesterov's momentum: update the velocity, and look one step further along it."""
@@ -67,6 +72,10 @@ class Muon(Optimizer):
             self.state[weight]["velocity"] = torch.zeros_like(weight)
         velocity = self.state[weight]["velocity"].lerp_(weight.grad, 1 - momentum)
         return weight.grad.lerp(velocity, momentum)
+
+
+def _is_tall(G: Tensor) -> bool:
+    return G.shape[0] >= G.shape[1]
 
 
 def new_optimizers(
