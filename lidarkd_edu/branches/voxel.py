@@ -26,7 +26,7 @@ class Convs(nn.Module):
             SubmanifoldConv(out_width if i else in_width, out_width, kernel)
             for i, kernel in enumerate(kernels)
         )
-        self.norms = nn.ModuleList(BatchNorm(out_width) for _ in kernels)
+        self.norms = nn.ModuleList(BatchNorm(out_width, inplace=True) for _ in kernels)
 
     def forward(self, x: Tensor, voxels: Voxels) -> Tensor:
         """(V, C_in) -> (V, C_out)."""
