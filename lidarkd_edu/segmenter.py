@@ -133,8 +133,8 @@ class Segmenter:
     def _decide(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Prepared points (N, 4) -> class indices (N,), and their probabilities (N,)."""
         logits, voxel = self.student(Batch.of_points(points))
-        scores = transposed(logits.float())  # A CPU is slow along many short rows.
-        confidence = scores.softmax(0).amax(0)
+        scores = transposed(logits)  # A CPU is slow along many short rows.
+        confidence = scores.float().softmax(0).amax(0)
         return _best(scores).index_select(0, voxel), confidence.index_select(0, voxel)
 
     def _vote(self, points: Tensor) -> tuple[Tensor, Tensor]:
@@ -152,7 +152,7 @@ class Segmenter:
 
 def _best(scores: Tensor) -> Tensor:
     """Scores (K, N) -> the best class (N,), or NOT_FINITE if any of its scores is not finite."""
-    finite = scores.sum(0).abs() < torch.inf
+    finite = scores.sum(0, dtype=torch.float32).abs() < torch.inf
     return scores.max(0).indices.where(finite, NOT_FINITE)
 
 

@@ -57,7 +57,7 @@ def summed_outer(a: Tensor, b: Tensor) -> Tensor:
 
 def transposed(x: Tensor) -> Tensor:
     """`x.T.contiguous()`, for which torch has a special case that is slower than its usual copy."""
-    return x[None].mT.contiguous()[0]
+    return x[None].mT.clone(memory_format=torch.contiguous_format)[0]
 
 
 def rows_at_once(x: Tensor, width: int) -> int:
