@@ -71,7 +71,7 @@ def prepare_scan(
     all that have a return are kept, for a reader who compares them with the file's.
     """
     lie = lie or survey(points.detach().float().cpu().numpy())
-    columns = points.T.float().contiguous()
+    columns = torch.stack(points.float().unbind(1))  # A CPU is slower at `.T.contiguous()`.
     size = columns[:3].abs().sum(0)
     xyz = _moved(columns[:3], lie.up, lie.sensor) if lie.moves else columns[:3]
     xyz = xyz.where((size > 0) & (size < NOWHERE), NOWHERE)  # NaN fails both.

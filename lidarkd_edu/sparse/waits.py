@@ -4,6 +4,7 @@
 sizes together, at the cost of one wait, passes them in here. A CPU has nothing to wait for.
 """
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -19,16 +20,32 @@ def run_numbers(keys: Tensor) -> Tensor:
     return F.pad(keys[1:] != keys[:-1], (1, 0)).cumsum(0)[: len(keys)]
 
 
-def distinct(keys: Tensor, n: int | None) -> tuple[Tensor, Tensor]:
+def distinct(keys: Tensor, n: int | None = None) -> tuple[Tensor, Tensor]:
     """Return the n different keys (n,), sorted, and the place of each of `keys` (N,) in them.
 
     If n is too large, a GPU leaves the last of them unset.
     """
-    if n is None or keys.is_cpu:
+    if keys.is_cpu:
+        return _distinct_by_numpy(keys)
+    if n is None:
         return keys.unique(return_inverse=True)
     keys, order = keys.sort()
     run = run_numbers(keys)
     return keys.new_empty(n).scatter_(0, run, keys), torch.empty_like(run).scatter_(0, order, run)
+
+
+def _distinct_by_numpy(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """NumPy sorts plain numbers in half the time, so each key carries its place in its low bits."""
+    bits = len(keys).bit_length()
+    if not bits or np.abs(keys.numpy()).max() >> 63 - bits:
+        return keys.unique(return_inverse=True)
+    packed = keys.numpy() << bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    in_order, index = packed >> bits, np.empty_like(packed)
+    groups, group = torch.from_numpy(in_order).unique_consecutive(return_inverse=True)
+    index[packed & (1 << bits) - 1] = group.numpy()
+    return groups, torch.from_numpy(index)
 
 
 def true_rows(marked: Tensor, n: int) -> Tensor:
