@@ -27,6 +27,7 @@ WAITING = {"_local_scalar_dense", "nonzero", "_unique2", "unique_consecutive", "
 """Python must wait for these, since it needs their value or the size of their result."""
 FREE = {"empty", "empty_like", "new_empty", "empty_strided", "_unsafe_view", "promote_types"}
 """These start no work on a card. Nor do views."""
+MAY_COPY = {"to", "contiguous", "reshape", "flatten"}
 FACTORIES = "arange empty eye full linspace ones rand randint randn randperm tensor zeros"
 """Without a `device`, these make their tensor on the host."""
 
@@ -62,6 +63,9 @@ class Card(TorchDispatchMode):
         if name in ("lift_fresh", "scalar_tensor") and not self.paused:  # From NumPy, or a number.
             self.host.update(_storages(out := func(*args, **kwargs)))
             return out
+        if name in MAY_COPY and not self.paused:
+            with self:  # Inference mode hands these over whole. Their parts tell view from copy.
+                return func.decompose(*args, **kwargs)
         if self.paused or func.is_view or func.namespace != "aten" or name == "_unsafe_view":
             return func(*args, **kwargs)
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]

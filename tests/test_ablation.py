@@ -76,3 +76,8 @@ def test_the_table_gives_mean_spread_small_classes_and_teachers():
     points = {"car": 900, "pole": 9, "person": 1, "bicycle": 0}
     _, rows = comparison.table({"points": points, "arms": {"a": [run(0.3), run(0.4), run(0.5)]}})
     assert rows == [["a", "40.0 ± 10.0", "70.0 ± 5.0", "25.0 ± 5.0", "20.0 (40.0)", "1.5"]]
+
+
+def test_an_ablation_of_no_steps_is_refused(sample, tmp_path):
+    with pytest.raises(LidarKDError, match="With 0 steps"):
+        ablate(load_config("tiny", train={"steps": 0}), sample, tmp_path, ["alone"])

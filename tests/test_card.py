@@ -37,6 +37,15 @@ def test_operators_waits_and_bytes_are_counted():
     assert (card.bytes, card.peak) == (4000, 8000)
 
 
+def test_in_inference_a_cast_counts_if_it_copies():
+    with torch.inference_mode(), Card().active() as card:
+        x = torch.ones(4, 6, device=CARD)
+        x.float().contiguous().reshape(-1)
+        assert card.operators.total() == 1
+        x.T.contiguous().half()
+    assert card.operators.total() == 3
+
+
 @pytest.mark.parametrize(
     "mistake",
     [

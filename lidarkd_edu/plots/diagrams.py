@@ -35,7 +35,8 @@ def draw_boxes(axes: Axes, boxes: Mapping[str, Box], chains: list[str], dashed: 
         line = "--" if name in dashed.split() else "-"
         frame = {"boxstyle": "round,pad=0.45", "facecolor": colour, "edgecolor": INK, "ls": line}
         frames[name] = axes.text(x, y, text, ha="center", va="center", fontsize=9, bbox=frame)
-    assert isinstance(figure := axes.figure, Figure)
+    figure = axes.figure
+    assert isinstance(figure, Figure)
     figure.draw_without_rendering()  # Arrows stop at the frames, so those need their sizes first.
     for chain in chains:
         for a, b in pairwise(chain.split()):

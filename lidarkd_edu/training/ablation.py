@@ -111,6 +111,8 @@ def ablate(
     minutes = minutes or (CLICK_MINUTES if clicks and config.train.time_limit else None)
     steps = config.train.total_steps(len(scans.train), group.size)
     steps = DEFAULT_STEPS if config.train.time_limit else steps
+    if not (steps or minutes):
+        raise LidarKDError("With 0 steps, no arm learns anything. Set train.steps to 1 or more.")
     length: dict[str, Any] = {"minutes": minutes} if minutes else {"steps": steps}
     headings = HEADINGS if len(scans.held_out) <= TURNED_SCANS else 1
 
