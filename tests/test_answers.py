@@ -106,6 +106,18 @@ def test_a_build_that_was_spoilt_by_hand_makes_way_and_takes_no_other_with_it(fi
     ]
 
 
+def test_a_slip_in_one_section_costs_no_other_answer(file, lidarkd, capsys):
+    answer_cell("lucky_gain", RIGHT)
+    lines = file.read_text("utf-8").count("\n")
+    with file.open("a") as own:
+        own.write("# %% 11 warm-up vote\ndef vote(logits)\n# %% mine\nprint(logits)\n")
+    answer_cell("SparseConv", CONV)
+    said = capsys.readouterr().out
+    assert f"line {lines + 2})" in said and f"line {lines + 4}, `print(logits)`" in said
+    assert "SyntaxError" in lidarkd("mark", file, fails=True)
+    assert "1 of 10 builds, 1 of 27 warm-ups" in lidarkd.printed
+
+
 def test_mark_lists_what_is_done(file, lidarkd, capsys):
     answer_cell("SparseConv", CONV)
     capsys.readouterr()
@@ -124,7 +136,7 @@ def test_mark_lists_what_is_done(file, lidarkd, capsys):
     [
         (None, "No such file"),
         (RIGHT.encode("utf-16"), "not in UTF-8"),
-        (b"x = 1\ndef broken(:\n", "not valid Python.*line 2"),
+        (b"x = 1\ndef broken(:\n", "SyntaxError.*line 2"),
         (b"import sys\nsys.exit(3)\n", r"line 2, `sys.exit\(3\)`"),
     ],
 )

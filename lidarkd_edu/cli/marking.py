@@ -16,14 +16,15 @@ def mark(
     from lidarkd_edu.course.marking.checks import CORRECT, WRONG
     from lidarkd_edu.course.marking.exercises import EXERCISES
 
-    unreadable = []
+    faults = []
     for file in files:
         try:
             answers = Answers(file.expanduser())
         except (LidarKDError, OSError) as error:  # The rest of the class is still marked.
-            unreadable.append(str(error))
+            faults.append(str(error))
             continue
         print(file)
+        faults += answers.faults
         done: dict[str, list[bool]] = {"build": [], "warm-up": []}
         for name, exercise in EXERCISES.items():
             result = answers.mark(name)
@@ -32,5 +33,5 @@ def mark(
             print(f"  {exercise.lesson} {exercise.kind:8} {name:21} {result.state}{fault}")
         totals = (f"{sum(right)} of {len(right)} {kind}s" for kind, right in done.items())
         print(f"{file}: {', '.join(totals)}", flush=True)
-    if unreadable:
-        raise LidarKDError("\n".join(unreadable))
+    if faults:
+        raise LidarKDError("\n".join(faults))

@@ -1,6 +1,6 @@
 """A learner's file of answers. It is plain Python, and we only ever add to its end."""
 
-import ast
+import re
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -27,13 +27,16 @@ class Answers:
         self.source = _read(self.path) if path or self.path.exists() else ""
         # Our builds stand in for those that the file lacks, since the U-Net needs a convolution.
         self.names: dict[str, Any] = self.ours | {"__name__": MODULE}
-        try:
-            with redirect_stdout(None), torch.random.fork_rng([]):
-                run(self.source, self.names, f"<your {self.path.name}>")
-        except (Exception, SystemExit) as error:
-            raise LidarKDError(
-                f"{self.path} cannot be run: {describe(error)}. Correct or delete that line."
-            ) from None
+        self.faults: list[str] = []
+        """A section that cannot be run is named here, and takes no other with it."""
+        lines_before = 0
+        for section in re.split(r"^(?=# %%)", self.source, flags=re.M):
+            try:
+                with redirect_stdout(None), torch.random.fork_rng([]):
+                    run("\n" * lines_before + section, self.names, f"<your {self.path.name}>")
+            except (Exception, SystemExit) as error:
+                self.faults.append(f"{self.path}: {describe(error)}. Correct or delete that line.")
+            lines_before += section.count("\n")
 
     def mark(self, name: str) -> Verdict:
         """Check the answer of that name. A build that fails makes way for ours."""
@@ -67,6 +70,14 @@ class Answers:
             ) from None
 
 
+def own_answers() -> Answers:
+    """Open the lessons' own file, and say what in it cannot be run."""
+    answers = Answers()
+    for fault in answers.faults:
+        print(fault)
+    return answers
+
+
 def answer_cell(name: str, cell: str) -> dict[str, Any]:
     """Run a cell among the earlier answers, check it, and save it if it is right.
 
@@ -74,7 +85,7 @@ def answer_cell(name: str, cell: str) -> dict[str, Any]:
     """
     if name not in EXERCISES:
         raise LidarKDError(f"No exercise is called {name!r}. Keep the cell's first line as it was.")
-    answers = Answers()
+    answers = own_answers()
     before = answers.names.copy()
     try:
         run(f"\n{cell}", answers.names, f"<your {name}>")  # Line 1 is the magic's.
@@ -103,7 +114,7 @@ def answer_cell(name: str, cell: str) -> dict[str, Any]:
 
 def built(name: str) -> Answer:
     """Return the learner's build of that name if it is right, and else ours. Says which."""
-    answers = Answers()
+    answers = own_answers()
     if name not in BUILDS:
         raise LidarKDError(f"No build is called {name!r}. They are {', '.join(BUILDS)}.")
     for build in (build for build in BUILDS if build in EXERCISES[name].solution):
@@ -119,13 +130,9 @@ def whose(result: Verdict) -> str:
 
 def _read(path: Path) -> str:
     try:
-        source = path.read_text(encoding="utf-8-sig")
-        ast.parse(source)
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeError:
         raise LidarKDError(f"{path} is not in UTF-8. Save it again with that encoding.") from None
-    except (SyntaxError, ValueError) as error:
-        raise LidarKDError(f"{path} is not valid Python: {error}. Correct that line.") from None
-    return source
 
 
 def _advice(fault: str) -> str:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from lidarkd_edu.branches.sequence import Block, Layout
 from lidarkd_edu.config import Config
-from lidarkd_edu.course.answers import Answers, whose
+from lidarkd_edu.course.answers import own_answers, whose
 from lidarkd_edu.course.marking.checks import CORRECT, Answer
 from lidarkd_edu.course.marking.exercises import BUILDS, EXERCISES
 from lidarkd_edu.data.calibration import read_camera
@@ -27,8 +26,8 @@ from lidarkd_edu.serialization import Patches
 class OwnParts:
     """The ten builds as attributes: the learner's where they are right, and else ours."""
 
-    def __init__(self, path: Path | None = None) -> None:
-        self._answers, self.calls = Answers(path), Counter[str]()
+    def __init__(self) -> None:
+        self._answers, self.calls = own_answers(), Counter[str]()
         self.verdicts = {name: self._answers.mark(name) for name in BUILDS}
         for name in BUILDS:
             self._answers.use(name, self._counted(name, self._answers.names[name]))

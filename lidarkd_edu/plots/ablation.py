@@ -21,6 +21,8 @@ def ablation_figure(
     axes.set_yticks(range(len(scores)), list(scores), parse_math=False)
     axes.set_ylim(len(scores) - 0.5, -0.5)
     axes.grid(axis="x", alpha=0.3)
+    if axes.get_xlim()[0] < 0:  # These are gains, and some are losses.
+        axes.axvline(0, color="grey", linewidth=1)
     figure.suptitle(caption, x=0.01, ha="left", fontsize=10)
     return figure
 
