@@ -101,8 +101,8 @@ def test_a_build_that_was_spoilt_by_hand_makes_way_and_takes_no_other_with_it(fi
     assert my.calls == {"UNet": 1, "SparseConv": 6}
     lines = [" ".join(line.split()) for line in repr(my).splitlines()]
     assert lines[4:6] == [
-        "05 our SparseConv 6 calls (yours is not right yet)",
-        "06 your UNet 1 calls",
+        "05 our SparseConv called 6 times (yours is not right yet)",
+        "06 your UNet called 1 time",
     ]
 
 

@@ -104,7 +104,7 @@ def test_the_capstone_calls_every_build_and_reaches_the_librarys_score(tmp_path)
 
     text = printed(notebook)
     assert f"ran: {' '.join(sorted(BUILDS))}\n" in text
-    assert re.findall(r"your (\w+) +[\d,]+ calls", text) == BUILDS
+    assert re.findall(r"your (\w+) +called [1-9]", text) == BUILDS
     own, library = map(float, re.findall(r"mIoU in this run: (\S+)", text))
     assert own > 0.85 * library > 35
 

@@ -108,7 +108,9 @@ def test_archives_are_unpacked_once_at_home_and_replace_nothing(home, capsys):
         unpack("~", "~/kitti")
 
 
-def test_a_new_kernel_finds_the_run_and_a_refused_one_gives_its_cause(home, sample):
+def test_a_new_kernel_finds_the_run_and_a_refused_one_gives_its_cause(home, sample, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # As in a kernel.
+
     def new(*more):
         return BackgroundRun(sample, "runs/a", ["--preset", "tiny", "--teachers", "none", *more])
 
@@ -119,6 +121,7 @@ def test_a_new_kernel_finds_the_run_and_a_refused_one_gives_its_cause(home, samp
     assert again.folder.path == home / "runs/a" and again.folder.scores.exists()
     with pytest.raises(LidarKDError, match=r"(?s)did not start.*train\.steps was 3, and is now 4"):
         new("--steps", "4").start()
+    assert "\x1b" not in again.log.read_text("utf-8")
 
 
 @pytest.fixture

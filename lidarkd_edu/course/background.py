@@ -12,6 +12,7 @@ import psutil
 from IPython.display import DisplayHandle
 
 from lidarkd_edu.config import LossConfig
+from lidarkd_edu.course.command import plain_environment
 from lidarkd_edu.course.work import work_folder
 from lidarkd_edu.plots.display import display_figure, new_figure
 from lidarkd_edu.support.errors import LidarKDError
@@ -41,7 +42,14 @@ class BackgroundRun:
             log.write(STARTED.encode())
             # Jupyter kills a kernel's children with it, so a go-between starts the run and exits.
             starter = [sys.executable, "-c", _DETACH, str(self.pid), *self.command]
-            subprocess.run(starter, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=True)
+            subprocess.run(
+                starter,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=plain_environment(),
+                check=True,
+            )
         # The folder may hold an earlier run's log and scores, so only this one's own words count.
         while self._process() and ACCEPTED not in self._notes():
             time.sleep(0.1)

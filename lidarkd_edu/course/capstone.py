@@ -21,6 +21,7 @@ from lidarkd_edu.data.scan_files import read_scan
 from lidarkd_edu.data.tree import Frame
 from lidarkd_edu.model import LidarKD
 from lidarkd_edu.serialization import Patches
+from lidarkd_edu.support.terminal import counted
 
 
 class OwnParts:
@@ -41,8 +42,8 @@ class OwnParts:
         lines = []
         for name, result in self.verdicts.items():
             why = "" if result.state == CORRECT else f"(yours is {result.state})"
-            calls = f"{self.calls[name]:6,} calls" * bool(self.calls)
-            line = f"{EXERCISES[name].lesson}  {whose(result):>4} {name:13}{calls}  {why}"
+            calls = f"called {counted(self.calls[name], 'time')}" * bool(self.calls)
+            line = f"{EXERCISES[name].lesson}  {whose(result):>4} {name:14}{calls}  {why}"
             lines.append(line.rstrip())
         return "\n".join(lines)
 
@@ -50,7 +51,7 @@ class OwnParts:
         def count(*_: Any) -> None:
             self.calls[name] += 1
 
-        def counted(*inputs: Any, **named: Any) -> Any:
+        def wrapper(*inputs: Any, **named: Any) -> Any:
             result = build(*inputs, **named)
             if isinstance(result, nn.Module):  # Making a layer is not yet using it.
                 result.register_forward_pre_hook(count)
@@ -58,7 +59,7 @@ class OwnParts:
                 count()
             return result
 
-        return counted
+        return wrapper
 
 
 class _Positioned(nn.Module):
