@@ -35,11 +35,11 @@ def test_the_stub_waits_the_solution_passes_and_each_mistake_gets_its_hint(name)
         assert result.state == WRONG and f"Hint: {mistake.hint}" in result.details, mistake
 
 
-def test_lessons_01_to_10_have_one_build_each_of_10_to_35_lines():
+def test_lessons_01_to_10_have_one_build_each_of_10_to_30_lines():
     assert [EXERCISES[name].lesson for name in BUILDS] == [f"{n:02d}" for n in range(1, 11)]
     for name in BUILDS:
         lines = [line for line in EXERCISES[name].solution.splitlines() if line.strip()]
-        assert 10 <= len([line for line in lines if '"""' not in line]) <= 35, name
+        assert 10 <= len([line for line in lines if '"""' not in line]) <= 30, name
 
 
 def unguarded_iou(truth, prediction, c):
