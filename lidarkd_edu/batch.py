@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -35,7 +36,7 @@ class Batch:
     """From a teacher that was fitted beforehand: some points (M,), and their log P (M, K)."""
 
     @classmethod
-    def of_points(cls, points: Tensor) -> "Batch":
+    def of_points(cls, points: Tensor) -> Self:
         """Wrap one scan (N, 4) that has no labels and no camera."""
         unknown = points.new_full((1,), -1, dtype=torch.int64).expand(len(points))
         return cls(

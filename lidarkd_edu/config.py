@@ -2,7 +2,7 @@
 
 from math import ceil, pi
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     Field,
@@ -47,7 +47,7 @@ class GridConfig(Settings):
     size: tuple[Side, Side, Side] = (480, 360, 32)
 
     @model_validator(mode="after")
-    def _has_volume(self) -> "GridConfig":
+    def _has_volume(self) -> Self:
         if any(lo >= hi for lo, hi in zip(self.lo, self.hi, strict=True)):
             raise ValueError("each value of hi must be above that of lo")
         return self
@@ -98,7 +98,7 @@ class SequenceConfig(Settings):
     """The chance that a token skips a layer in training, at the deepest block."""
 
     @model_validator(mode="after")
-    def _stages_match(self) -> "SequenceConfig":
+    def _stages_match(self) -> Self:
         n = len(self.widths)
         if (len(self.depths), len(self.decoder_widths), len(self.decoder_depths)) != (
             n,
@@ -126,7 +126,7 @@ class FusionConfig(Settings):
     """And of those scans, only this many random points."""
 
     @model_validator(mode="after")
-    def _heads_divide(self) -> "FusionConfig":
+    def _heads_divide(self) -> Self:
         if self.width % self.heads:
             raise ValueError("width must be a multiple of heads")
         return self
@@ -241,7 +241,7 @@ class TrainConfig(Settings):
     """A step whose loss is not finite is skipped. So many in a row end the run."""
 
     @model_validator(mode="after")
-    def _validation_is_unseen(self) -> "TrainConfig":
+    def _validation_is_unseen(self) -> Self:
         if both := sorted(set(self.sequences or ()) & set(self.validate_on or ())):
             raise ValueError(f"{both} cannot be in both sequences and validate_on")
         return self
@@ -302,7 +302,7 @@ class Config(Settings):
         return self.teachers in ("camera", "self")
 
     @model_validator(mode="after")
-    def _parts_fit(self) -> "Config":
+    def _parts_fit(self) -> Self:
         most = len(self.student.widths) - 1
         if self.uses_sequence:
             most = min(most, len(self.sequence.decoder_widths))

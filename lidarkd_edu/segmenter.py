@@ -6,6 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from math import cos, sin
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -79,7 +80,7 @@ class Segmenter:
         precision: Precision = "auto",
         votes: int = 1,
         trunk: MakeTrunk | None = None,
-    ) -> "Segmenter":
+    ) -> Self:
         """Open a run folder or its student.safetensors. The default is the shipped student.
 
         A student that was trained with a `trunk` of your own needs that class again.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -43,7 +43,7 @@ class Blueprint(Settings):
     classes: Classes
 
     @classmethod
-    def of(cls, config: Config) -> "Blueprint":
+    def of(cls, config: Config) -> Self:
         return cls(student=config.student, preparation=config.preparation, classes=config.classes)
 
 

@@ -5,7 +5,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    container: python:3.11-bookworm
+    container: python:3.14-bookworm
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -74,7 +74,7 @@ class Geometry:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, encoder: nn.Module) -> "Geometry":
+    def of(cls, encoder: nn.Module) -> Self:
         """Try a blank image. The encoder is left in evaluation mode."""
         notes = getattr(encoder, "pretrained_cfg", {})
         H, W = notes.get("input_size", (3, 224, 224))[1:]

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class _Lines:
     """For each name in lower case, the words of every line that has it."""
 
     @classmethod
-    def read(cls, path: Path) -> "_Lines":
+    def read(cls, path: Path) -> Self:
         files = [path.with_name(name) for name in RAW_FILES] if path.name in RAW_FILES else [path]
         values: dict[str, list[list[str]]] = defaultdict(list)
         for file in files:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from PIL import Image
@@ -40,7 +41,7 @@ class Shot:
     """(3, 4)."""
 
     @classmethod
-    def read(cls, frame: Frame, points: np.ndarray | None = None) -> "Shot":
+    def read(cls, frame: Frame, points: np.ndarray | None = None) -> Self:
         """Read a frame's files. Give its `points` (N, 4) if they are at hand."""
         xyz = (read_scan(frame.scan) if points is None else points)[:, :3]
         xyz = xyz[np.isfinite(xyz).all(axis=1) & xyz.any(axis=1)]

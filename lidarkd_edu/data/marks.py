@@ -3,6 +3,7 @@
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -41,7 +42,7 @@ class VisiblePoints:
         self.size, self.reach = (width, height), K[0, 0] * REACH
 
     @classmethod
-    def of(cls, frame: Frame, points: np.ndarray, height: int, width: int) -> "VisiblePoints":
+    def of(cls, frame: Frame, points: np.ndarray, height: int, width: int) -> Self:
         """With the frame's own calibration."""
         projection = read_projection(frame.calibration)
         if np.linalg.matrix_rank(projection[:, :3]) < 3:

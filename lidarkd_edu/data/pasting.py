@@ -47,7 +47,7 @@ class ObjectBank:
         """Return `count` objects that stand on the sample's ground, each class equally likely."""
         ground = sample.where(np.abs(sample.points[:, 2] - self.ground_z) < 0.3)
         pasted = []
-        for label in rng.choice(list(self.objects), count if self.objects else 0):
+        for label in rng.choice(list(self.objects), count if self.objects else 0).tolist():
             found = self.objects[label][rng.integers(len(self.objects[label]))]
             rho, phi = float(found.rho.mean()), float(found.azimuth[0])
             # An object can be thinned to look further off, but gains no detail if brought near.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -43,7 +44,7 @@ class Sample:
     answers: Answers | None = None
 
     @classmethod
-    def without_camera(cls, points: np.ndarray, labels: np.ndarray) -> "Sample":
+    def without_camera(cls, points: np.ndarray, labels: np.ndarray) -> Self:
         return cls(points, labels, np.full((len(points), 2), -1))
 
     @cached_property
@@ -88,7 +89,7 @@ class Sample:
         )
         return Sample(points, labels, pixels, self.photo, answers)
 
-    def turned(self, yaw: float | np.ndarray) -> "Sample":
+    def turned(self, yaw: float | np.ndarray) -> Self:
         """Rotate around the sensor, by one angle or by one for each point (N,)."""
         x, y = self.points[:, 0], self.points[:, 1]
         cos, sin = np.cos(yaw, dtype=np.float32), np.sin(yaw, dtype=np.float32)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -31,7 +32,7 @@ class Sight:
     image: Path
 
     @classmethod
-    def of(cls, sample: Sample, image: Path, config: Config) -> "Sight":
+    def of(cls, sample: Sample, image: Path, config: Config) -> Self:
         """Note which points the photograph shows, and let go of the photograph itself."""
         bare = Sample.without_camera(sample.points, sample.labels)
         return cls(bare, View.of(sample, config), image)
@@ -49,7 +50,7 @@ class CameraTeacher:
     @classmethod
     def fit(
         cls, sights: list[Sight], features: Features, n_classes: int, pool_size: int = POOL
-    ) -> "CameraTeacher | None":
+    ) -> Self | None:
         """Fit the head to whatever labels the photographs show. With none, there is no teacher."""
         clicks = sum(int((s.sample.labels[s.view.seen] >= 0).sum()) for s in sights)
         if not clicks:

@@ -1,6 +1,7 @@
 """The points of a scan that its photograph shows, and all that a camera teacher knows of them."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -31,7 +32,7 @@ class View:
     learnt the few labels by heart, as a student's own features would."""
 
     @classmethod
-    def of(cls, sample: Sample, config: Config) -> "View":
+    def of(cls, sample: Sample, config: Config) -> Self:
         assert sample.photo
         in_view, size = np.flatnonzero(sample.pixels[:, 0] >= 0), sample.photo.rgb.shape[1:]
         points, pixels = sample.points[in_view], sample.pixels[in_view]

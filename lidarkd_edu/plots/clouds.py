@@ -113,8 +113,10 @@ class _Cloud:
         across, up = flatten(self.xyz[far_to_near])
         axes.scatter(across, up, self.dot**2, colours[far_to_near], linewidths=0)
         # A scan's sparse far ends would shrink the street to a speck.
-        low, high = np.quantile([across, up], [0.02, 0.98] if self.is_large else [0, 1], axis=1)
-        centre, reach = (low + high) / 2, 0.55 * max(*((high - low) / (1.65, 1)), 0.1)
+        shares = np.array([0.02, 0.98] if self.is_large else [0.0, 1.0])
+        ends = np.quantile(np.stack([across, up]), shares, axis=1)
+        centre, (width, height) = ends.mean(axis=0), ends[1] - ends[0]
+        reach = 0.55 * max(width / 1.65, height, 0.1)
         axes.set(xlim=centre[0] + 1.65 * reach * np.array([-1, 1]), aspect="equal")
         axes.set(ylim=centre[1] + reach * np.array([-1, 1]))
         axes.set_title(self.caption, loc="left", fontsize=10, parse_math=False)

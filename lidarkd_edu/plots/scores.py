@@ -52,7 +52,7 @@ def _table(
     axes.set_title(title, loc="left", fontsize=10)
     if values.size:
         axes.imshow(values, cmap="Blues", vmin=0, vmax=100, aspect="auto")
-    for row, column in np.argwhere(np.isfinite(values)):
+    for row, column in np.argwhere(np.isfinite(values)).tolist():
         colour = "white" if values[row, column] > 55 else "black"
         text = f"{values[row, column]:.0f}"
         axes.text(column, row, text, ha="center", va="center", fontsize=7, color=colour)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
+from typing import Self
 
 import numpy as np
 import torch
@@ -31,7 +32,7 @@ class Blocks:
     """(n_out, taps): which of the B · BLOCK pairs are each output's. The last stands for none."""
 
     @classmethod
-    def of(cls, pairs: dict[int, tuple[Tensor, Tensor]], n_out: int) -> "Blocks":
+    def of(cls, pairs: dict[int, tuple[Tensor, Tensor]], n_out: int) -> Self:
         """Lay out the pairs of some taps. oneDNN compiles code for each length, so few occur."""
         counts = [ceil(round_length(len(reads)) / BLOCK) for reads, _ in pairs.values()]
         B = sum(counts) // 8 * 8 + 8

@@ -5,7 +5,7 @@ import os
 import pickle
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -52,7 +52,7 @@ class ProcessGroup:
         self.is_main = rank == 0
 
     @classmethod
-    def join(cls, device: torch.device) -> "ProcessGroup":
+    def join(cls, device: torch.device) -> Self:
         """Meet the other processes, if there are any. On CUDA, each then takes its own card."""
         if int(os.environ.get("WORLD_SIZE", "1")) == 1:
             return cls(device)

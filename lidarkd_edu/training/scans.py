@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from lidarkd_edu.classes import Classes
 from lidarkd_edu.config import Config, TrainConfig
@@ -50,7 +51,7 @@ class Scans:
     """The checks that these scans have passed. The runs of an ablation ask for the same ones."""
 
     @classmethod
-    def find(cls, data: Path | str | None, config: TrainConfig) -> "Scans":
+    def find(cls, data: Path | str | None, config: TrainConfig) -> Self:
         """Find the frames of the config's sequences, and of its folders of unlabelled scans."""
         folder = sample_folder() if data is None else Path(data).expanduser()
         validate_on = config.validate_on or ()
@@ -87,17 +88,17 @@ class Scans:
     def unlabelled(self) -> list[Frame]:
         return list(filter(self.census.is_blank, self.with_label_files)) + self.bare + self.more
 
-    def counted(self, classes: Classes, quiet: bool = True) -> "Scans":
+    def counted(self, classes: Classes, quiet: bool = True) -> Self:
         """Find out how many labels there are."""
         return replace(self, census=Census.take(self.with_label_files, classes, quiet))
 
-    def clicked(self, classes: Classes, clicks: int, seed: int, folder: Path) -> "Scans":
+    def clicked(self, classes: Classes, clicks: int, seed: int, folder: Path) -> Self:
         """Hide all labels but so many `clicks` of each class, whose files go to `folder`."""
         frames = simulate_clicks(self.with_label_files, classes, clicks, seed, folder)
         hidden = left_out(self.with_label_files, [Frame(frame.scan) for frame in frames])
         return replace(self, with_label_files=list(frames), more=hidden + self.more)
 
-    def checked(self, classes: Classes, camera: bool, unlabelled: bool = False) -> "Scans":
+    def checked(self, classes: Classes, camera: bool, unlabelled: bool = False) -> Self:
         """Try some files. A fault that many share should not wait for the run's end."""
         if (classes, camera, unlabelled) in self.passed:
             return self

@@ -112,7 +112,7 @@ def _encode(image: Path, store: Path) -> Tensor:
         encoder = _encoder()
         mean, std = (torch.tensor(encoder.pretrained_cfg[key]) for key in ("mean", "std"))
         x = ((torch.from_numpy(read_image(image)) / 255 - mean) / std).permute(2, 0, 1)
-        tokens = encoder.forward_features(F.interpolate(x[None], SIZE, mode="bilinear").bfloat16())
+        tokens = encoder.forward_features(F.interpolate(x[None], SIZE, mode="bilinear"))
         patches = tokens[0, encoder.num_prefix_tokens :].unflatten(0, (SIZE[0] // PATCH, -1))
         store.mkdir(parents=True, exist_ok=True)
         np.save(file, patches.half().numpy())
@@ -122,7 +122,7 @@ def _encode(image: Path, store: Path) -> Tensor:
 @cache
 def _encoder() -> nn.Module:
     encoder = timm.create_model(ENCODER, pretrained=True, img_size=SIZE)
-    return encoder.eval().requires_grad_(False).bfloat16()
+    return encoder.eval().requires_grad_(False)
 
 
 def main(kitti: Path, unlabelled: Path, out: Annotated[Path, typer.Option()]) -> None:

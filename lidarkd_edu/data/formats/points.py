@@ -84,7 +84,7 @@ def from_fields(
     xyz = [named[axis].ravel() for axis in "xyz"]
     columns = [named[name].ravel() for name in _intensity_names(named, len(xyz[0]))]
     if len(columns) > 1:  # A driver fills the fields that its sensor lacks with one value.
-        has_return = np.isfinite(xyz).all(0) & np.any(xyz, axis=0)
+        has_return = np.isfinite(np.stack(xyz)).all(0) & np.any(xyz, axis=0)
         columns.sort(key=lambda column: not _varies(column[has_return]))
     return from_columns([*xyz, *columns[:1]], dtype)
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
@@ -55,7 +55,7 @@ class CalibrationFile(Settings):
             raise LidarKDError(f"Correct {path}: {where}{cause}") from None
 
     @model_validator(mode="after")
-    def _whole(self) -> "CalibrationFile":
+    def _whole(self) -> Self:
         position, quaternion = self.camera_position, self.camera_orientation
         if bool(position) != bool(quaternion) or (position and self.lidar_to_camera):
             raise ValueError("give camera_position with camera_orientation, or lidar_to_camera.")

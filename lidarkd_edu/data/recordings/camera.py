@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -45,7 +45,7 @@ class Camera:
     @classmethod
     def find(
         cls, recording: Recording, choice: CameraChoice, lidar_frame: str, up: np.ndarray
-    ) -> "Camera | None":
+    ) -> Self | None:
         """Return None if there is no calibrated camera. `up` (3,) is in the LiDAR's frame."""
         file = CalibrationFile.read(choice.calibration) if choice.calibration else CalibrationFile()
         if not (topic := _image_topic(recording, choice, bool(file.camera_matrix))):

@@ -1,7 +1,7 @@
 """A camera's lens, and the photographs that a pinhole in its place would have taken."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -28,7 +28,7 @@ class Lens:
     """(4, 4): from the frame that the camera names to the one in which K holds."""
 
     @classmethod
-    def of(cls, info: Any, rectified: bool, source: str) -> "Lens":
+    def of(cls, info: Any, rectified: bool, source: str) -> Self:
         """Read a CameraInfo, for the camera's raw pictures or for its `rectified` ones."""
         D, K, R, P = (getattr(info, n if hasattr(info, n) else n.upper()) for n in "dkrp")
         K, R, P = K.reshape(3, 3), R.reshape(3, 3) if R.any() else np.eye(3), P.reshape(3, 4)
@@ -48,7 +48,7 @@ class Lens:
         size = roi.width or info.width, roi.height or info.height
         return cls(source, size, K, model, D, offset)._scaled(binning)
 
-    def for_size(self, width: int, height: int) -> "Lens":
+    def for_size(self, width: int, height: int) -> Self:
         """Return the lens for pictures of this size, which may have been scaled but not cropped."""
         if not (np.isfinite([*self.K.flat, *self.D]).all() and self.K.diagonal().min() > 0):
             raise LidarKDError(f"{self.source} has no focal length: it is not calibrated. {FIX}")
@@ -75,7 +75,7 @@ class Lens:
         optics: Any = cv2.fisheye if fisheye else cv2
         return optics.initUndistortRectifyMap(self.K, D, np.eye(3), self.K, size, cv2.CV_32FC1)
 
-    def _scaled(self, scale: np.ndarray) -> "Lens":
+    def _scaled(self, scale: np.ndarray) -> Self:
         x, y = scale  # A pixel's centre has whole coordinates, so the corner at -0.5 stays.
         resize = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
         return replace(self, K=resize @ self.K, size=(x * self.size[0], y * self.size[1]))

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import zstandard
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
@@ -59,7 +59,7 @@ class Recording:
         if path not in files:
             self._note_missing(files)
 
-    def __enter__(self) -> "Recording":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

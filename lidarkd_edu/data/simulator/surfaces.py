@@ -1,6 +1,7 @@
 """What each class is made of: how it looks to the camera and how it answers the laser."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.random import Generator
@@ -22,10 +23,10 @@ class Surface:
     depth: float = 0.0
     """How far a ray gets into it on average, in metres: 0 for a solid, more for leaves."""
 
-    def painted(self, colour: Colour) -> "Surface":
+    def painted(self, colour: Colour) -> Self:
         return replace(self, colour=colour)
 
-    def dark(self) -> "Surface":
+    def dark(self) -> Self:
         """Glass or rubber on the same object."""
         return replace(self, colour=(38, 44, 52), remission=0.0, spread=0.1)
 
