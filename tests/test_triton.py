@@ -1,4 +1,4 @@
-"""The GPU's path without a GPU: its kernels in Triton's interpreter, and the choice of engine."""
+"""The GPU's path without a GPU: its kernels, interpreted and compiled, and the choice of engine."""
 
 import os
 import subprocess
@@ -32,6 +32,55 @@ for widths in [(4, 19), (130, 136)]:
 """
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+
+
+def compiled(kernel, arguments, options, capability):
+    """Compile for a card that is not here, with the hints that a launch would give."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    pointers = {torch.bfloat16: "*bf16", torch.float32: "*fp32", torch.int32: "*i32"}
+    signature, constants, aligned = {}, {}, {}
+    for parameter, value in zip(kernel.params, arguments, strict=True):
+        is_tensor = isinstance(value, torch.Tensor)
+        signature[parameter.name] = pointers[value.dtype] if is_tensor else "i32"
+        if parameter.is_constexpr or (not is_tensor and value == 1):
+            signature[parameter.name], constants[parameter.name] = "constexpr", value
+        elif not parameter.do_not_specialize and (is_tensor or value % 16 == 0):
+            aligned[parameter.num,] = [["tt.divisibility", 16]]
+    source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
+    return triton.compile(source, GPUTarget("cuda", capability, 32), options)
+
+
+@needs_triton
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("capability", [86, 90], ids=["RTX 30", "H100"])
+@pytest.mark.parametrize("widths", [(64, 64), (64, 128), (256, 256)], ids=str)
+def test_the_kernels_fit_in_a_cards_registers_and_cache(monkeypatch, tmp_path, capability, widths):
+    import triton
+
+    from lidarkd_edu.sparse import triton_kernels
+
+    def launch(kernel, *arguments, grid, warmup, **options):
+        binaries.append(compiled(kernel, arguments, options, capability))
+
+    binaries = []
+    monkeypatch.setattr(triton.JITFunction, "run", launch)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    x, grad, weight = (
+        torch.empty(shape, dtype=torch.bfloat16)
+        for shape in [(9, widths[0]), (9, widths[1]), (27, *widths)]
+    )
+    rows = torch.zeros(9, 27, dtype=torch.int32)
+    triton_kernels.product(x, weight, rows)
+    triton_kernels.product(grad, weight.mT, rows)
+    triton_kernels.weight_gradient(x, grad, rows)
+    assert len(binaries) == 3
+    for binary in binaries:
+        (file := tmp_path / "kernel.cubin").write_bytes(binary.asm["cubin"])
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file])
+        assert b" STACK:0 " in usage, "Some sums spill from the registers into slow memory."
+        assert binary.metadata.shared <= 99 * 1024  # The most that an RTX 30 or 40 gives a program.
 
 
 @pytest.mark.parametrize(

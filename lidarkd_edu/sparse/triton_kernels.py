@@ -46,8 +46,8 @@ def product(x: Tensor, weight: Tensor, rows: Tensor) -> Tensor:
     out = x.new_empty(len(rows), C_out)
     IN, OUT = _tile(C_in, SUMMED_BYTES // x.itemsize), _tile(C_out, 128)
     grid = -(-len(rows) // VOXELS), -(-C_out // OUT)
-    sizes = len(x), len(rows), K, C_in, C_out
-    _product[grid](x, weight, rows, out, *sizes, *weight.stride(), VOXELS, IN, OUT)
+    sizes = len(x), len(rows), K, C_in, C_out, *weight.stride()
+    _product[grid](x, weight, rows, out, *sizes, VOXELS, IN, OUT, **_options(VOXELS * OUT))
     return out
 
 
@@ -58,14 +58,20 @@ def weight_gradient(x: Tensor, grad: Tensor, rows: Tensor) -> Tensor:
     IN, OUT = _tile(C_in, 128), _tile(C_out, 128)
     tiles = -(-C_in // IN) * -(-C_out // OUT)
     grid = K, tiles, max(min(PROGRAMS // (K * tiles), n // VOXELS), 1)
-    sizes = len(x), n, K, C_in, C_out
-    _weight_gradient[grid](x, grad, rows, out, *sizes, SUMMED_BYTES // x.itemsize, IN, OUT)
+    sizes = len(x), n, K, C_in, C_out, SUMMED_BYTES // x.itemsize, IN, OUT
+    _weight_gradient[grid](x, grad, rows, out, *sizes, **_options(IN * OUT))
     return out
 
 
 def _tile(width: int, most: int) -> int:
     """Tiles are powers of two. Each size is compiled once, so there are few."""
     return min(max(1 << (width - 1).bit_length(), 32), most)
+
+
+def _options(sums: int) -> dict[str, Any]:
+    """A tile of many sums is shared among more threads, or it would not fit in their registers."""
+    # Triton warns unless it is told whether to fuse a multiplication with an addition.
+    return {"num_warps": 8 if sums >= 64 * 128 else 4, "enable_fp_fusion": True}
 
 
 @triton.jit(do_not_specialize=["n_in", "n_out", "K"])
