@@ -57,6 +57,7 @@ def compiled(kernel, arguments, options, capability):
 @pytest.mark.parametrize("capability", [86, 90], ids=["RTX 30", "H100"])
 @pytest.mark.parametrize("widths", [(64, 64), (64, 128), (256, 256)], ids=str)
 def test_the_kernels_fit_in_a_cards_registers_and_cache(monkeypatch, tmp_path, capability, widths):
+    knobs = pytest.importorskip("triton.knobs", reason="needs a newer Triton than torch 2.5's")
     import triton
 
     from lidarkd_edu.sparse import triton_kernels
@@ -78,7 +79,7 @@ def test_the_kernels_fit_in_a_cards_registers_and_cache(monkeypatch, tmp_path, c
     assert len(binaries) == 3
     for binary in binaries:
         (file := tmp_path / "kernel.cubin").write_bytes(binary.asm["cubin"])
-        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file])
+        usage = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", file])
         assert b" STACK:0 " in usage, "Some sums spill from the registers into slow memory."
         assert binary.metadata.shared <= 99 * 1024  # The most that an RTX 30 or 40 gives a program.
 
