@@ -10,6 +10,7 @@ import torch
 
 from lidarkd_edu import LidarKDError, runtime
 from lidarkd_edu.sparse import soundness, spconv_engine
+from tests.helpers import PROGRAM
 
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
 CUDA = torch.device("cuda")
@@ -104,6 +105,13 @@ def test_auto_takes_a_sound_engine_and_never_float16(
     monkeypatch.setattr(spconv_engine, "obstacle", lambda *_: None)
     monkeypatch.setattr(soundness, "fault", lambda b, *_: "wrong" if b.engine in unsound else None)
     assert str(runtime.Runtime(CUDA, "auto").backend(training=heavy)) == expected
+
+
+@needs_triton
+def test_a_command_that_loads_triton_ends_with_no_report_of_leaks(sample, tmp_path):
+    train = ["train", sample, "--preset", "tiny", "--steps", "1", "--out", tmp_path / "run"]
+    done = subprocess.run([*PROGRAM, *train], capture_output=True, check=True)
+    assert b"leaked" not in done.stderr
 
 
 def test_triton_is_refused_on_a_cpu():

@@ -47,7 +47,8 @@ def main() -> None:
             "train.batch_size, or --device cpu."
         )
     finally:
-        gc.freeze()  # Spares the exit a pointless search for garbage among all of torch's objects.
+        if "triton" not in sys.modules:  # It would print its frozen objects as leaks.
+            gc.freeze()  # Spares the exit a pointless search for garbage among torch's objects.
 
 
 def _name_bare_init(words: list[str]) -> list[str]:
