@@ -110,8 +110,10 @@ def test_auto_takes_a_sound_engine_and_never_float16(
 @needs_triton
 def test_a_command_that_loads_triton_ends_with_no_report_of_leaks(sample, tmp_path):
     train = ["train", sample, "--preset", "tiny", "--steps", "1", "--out", tmp_path / "run"]
-    done = subprocess.run([*PROGRAM, *train], capture_output=True, check=True)
-    assert b"leaked" not in done.stderr
+    predict = ["predict", sample / "sequences/08/velodyne/000000.bin", "--out", tmp_path / "labels"]
+    after_triton = [sys.executable, "-c", "import triton, lidarkd_edu.cli as cli; cli.main()"]
+    for command in ([*PROGRAM, *train], [*after_triton, *predict]):
+        assert b"leaked" not in subprocess.run(command, capture_output=True, check=True).stderr
 
 
 def test_triton_is_refused_on_a_cpu():

@@ -47,7 +47,9 @@ def main() -> None:
             "train.batch_size, or --device cpu."
         )
     finally:
-        if "triton" not in sys.modules:  # It would print its frozen objects as leaks.
+        if "triton" in sys.modules:
+            gc.unfreeze()  # Triton would print its frozen objects as leaks.
+        else:
             gc.freeze()  # Spares the exit a pointless search for garbage among torch's objects.
 
 
